@@ -1,0 +1,52 @@
+// Goverbs is a toolbox for RDMA devices in one static binary: it lists them,
+// diagnoses them, and tests and measures the path between two hosts.
+//
+// Run "goverbs help" for the commands. The exit status is 0 for success, 1 for
+// failure, 2 for a wrong command line, and 128 plus the signal's number after
+// an interrupt.
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+// signalGrace is how long a command may take to clean up after a signal.
+const signalGrace = 5 * time.Second
+
+func main() {
+	os.Exit(run(untilSignal(), commands(), os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr}))
+}
+
+// signalError is the cause of a context that a signal ended.
+type signalError struct{ signal syscall.Signal }
+
+func (e signalError) Error() string { return e.signal.String() }
+func (e signalError) status() int   { return exitSignalBase + int(e.signal) }
+
+// untilSignal returns a context that SIGINT or SIGTERM ends. A second signal,
+// or a command that is stuck, ends the process outright.
+func untilSignal() context.Context {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		number, _ := (<-signals).(syscall.Signal)
+		cause := signalError{number}
+		cancel(cause)
+		select {
+		case <-signals:
+		case <-time.After(signalGrace):
+		}
+		os.Exit(cause.status())
+	}()
+	return ctx
+}
+
+func signalled(ctx context.Context) (signalError, bool) {
+	return errors.AsType[signalError](context.Cause(ctx))
+}
