@@ -1,0 +1,68 @@
+# The commands of /dev/infiniband/rdma_cm.
+include rdma/rdma_user_cm.h
+include linux/in.h
+excerpt include/rdma/rdma_cm.h
+excerpt include/rdma/ib_cm.h
+
+struct in_addr
+struct in6_addr
+struct sockaddr_in
+struct sockaddr_in6
+struct __kernel_sockaddr_storage SockaddrStorage
+
+prefix ib_
+prefix rdma_ CM
+prefix rdma_cm_ CM
+prefix rdma_ucm_ CM
+prefix rdma_user_cm_ CM
+prefix RDMA_USER_CM_QUERY_ CMQueryOption
+prefix RDMA_PS_ CMPortSpace
+
+const RDMA_USER_CM_ABI_VERSION
+const RDMA_MAX_PRIVATE_DATA
+enum RDMA_USER_CM_CMD_CREATE_ID CMCmd uint32
+enum RDMA_USER_CM_QUERY_ADDR
+enum RDMA_MC_JOIN_FLAG_FULLMEMBER
+enum RDMA_OPTION_ID
+enum RDMA_OPTION_ID_TOS
+enum RDMA_OPTION_IB_PATH
+enum rdma_ucm_port_space
+enum rdma_cm_event_type CMEventType uint32
+enum ib_cm_rej_reason
+enum ib_cm_data_size
+enum ib_cm_sidr_status
+
+enum IB_PATH_GMP
+struct ib_path_rec_data
+struct ib_user_path_rec
+struct rdma_ucm_cmd_hdr
+struct rdma_ucm_create_id
+struct rdma_ucm_create_id_resp
+struct rdma_ucm_destroy_id
+struct rdma_ucm_destroy_id_resp
+struct rdma_ucm_bind_ip
+struct rdma_ucm_bind
+struct rdma_ucm_resolve_ip
+struct rdma_ucm_resolve_addr
+struct rdma_ucm_resolve_route
+struct rdma_ucm_query
+struct rdma_ucm_query_route_resp
+struct rdma_ucm_query_addr_resp
+struct rdma_ucm_query_path_resp
+struct rdma_ucm_conn_param
+struct rdma_ucm_ud_param
+struct rdma_ucm_ece
+struct rdma_ucm_connect
+struct rdma_ucm_listen
+struct rdma_ucm_accept
+struct rdma_ucm_reject
+struct rdma_ucm_disconnect
+struct rdma_ucm_init_qp_attr
+struct rdma_ucm_notify
+struct rdma_ucm_join_ip_mcast
+struct rdma_ucm_join_mcast
+struct rdma_ucm_get_event
+struct rdma_ucm_event_resp
+struct rdma_ucm_set_option
+struct rdma_ucm_migrate_id
+struct rdma_ucm_migrate_resp

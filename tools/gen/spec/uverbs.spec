@@ -1,0 +1,244 @@
+# The commands of /dev/infiniband/uverbs*.
+include rdma/ib_user_verbs.h
+include rdma/ib_user_ioctl_cmds.h
+include rdma/ib_user_ioctl_verbs.h
+include rdma/rdma_user_ioctl_cmds.h
+excerpt include/rdma/ib_verbs.h
+
+prefix ib_
+prefix ib_uverbs_
+prefix ib_user_verbs_
+prefix uverbs_
+prefix rdma_
+
+# The ioctl and its attributes.
+const RDMA_VERBS_IOCTL
+struct ib_uverbs_ioctl_hdr
+struct ib_uverbs_attr
+prefix UVERBS_ATTR_F_ AttrFlag
+enum UVERBS_ATTR_F_MANDATORY
+enum rdma_driver_id DriverID uint32
+const UVERBS_ID_NS_MASK
+const UVERBS_ID_NS_SHIFT
+enum UVERBS_ID_DRIVER_NS
+
+# Objects, methods and attribute ids.
+enum uverbs_default_objects
+enum uverbs_methods_device
+enum uverbs_attrs_invoke_write_cmd_attr_ids
+enum uverbs_attrs_query_port_cmd_attr_ids
+enum uverbs_attrs_get_context_attr_ids
+enum uverbs_attrs_query_context_attr_ids
+enum uverbs_attrs_create_cq_cmd_attr_ids
+enum uverbs_attrs_destroy_cq_cmd_attr_ids
+enum uverbs_attrs_create_qp_cmd_attr_ids
+enum uverbs_attrs_destroy_qp_cmd_attr_ids
+enum uverbs_methods_qp
+enum uverbs_attrs_create_srq_cmd_attr_ids
+enum uverbs_attrs_destroy_srq_cmd_attr_ids
+enum uverbs_methods_srq
+enum uverbs_methods_cq
+enum uverbs_attrs_alloc_dm_cmd_attr_ids
+enum uverbs_attrs_free_dm_cmd_attr_ids
+enum uverbs_methods_dm
+enum uverbs_attrs_reg_dm_mr_cmd_attr_ids
+enum uverbs_methods_mr
+enum uverbs_attrs_mr_destroy_ids
+enum uverbs_attrs_advise_mr_cmd_attr_ids
+enum uverbs_attrs_query_mr_cmd_attr_ids
+enum uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids
+enum uverbs_attrs_info_handles_id
+enum uverbs_methods_pd
+enum uverbs_attrs_pd_destroy_ids
+enum uverbs_methods_mw
+enum uverbs_attrs_mw_destroy_ids
+enum uverbs_methods_xrcd
+enum uverbs_attrs_xrcd_destroy_ids
+enum uverbs_methods_ah
+enum uverbs_attrs_ah_destroy_ids
+enum uverbs_methods_flow
+enum uverbs_attrs_flow_destroy_ids
+enum uverbs_method_async_event
+enum uverbs_attrs_async_event_create
+enum uverbs_attrs_query_gid_table_cmd_attr_ids
+enum uverbs_attrs_query_gid_entry_cmd_attr_ids
+
+# Values and structs that attributes carry.
+enum ib_uverbs_core_support
+enum ib_uverbs_access_flags
+prefix IB_UVERBS_SRQT_ SRQType
+enum ib_uverbs_srq_type
+prefix IB_UVERBS_QPT_ QPType
+enum ib_uverbs_qp_type
+enum ib_uverbs_qp_create_flags
+prefix IB_UVERBS_PCF_ PortCap
+enum ib_uverbs_query_port_cap_flags
+prefix IB_UVERBS_QPF_ PortFlag
+enum ib_uverbs_query_port_flags
+enum ib_uverbs_advise_mr_advice
+enum ib_uverbs_advise_mr_flag
+struct ib_uverbs_query_port_resp_ex
+struct ib_uverbs_qp_cap
+enum ib_uverbs_gid_type
+struct ib_uverbs_gid_entry
+
+# Write commands, which travel in UVERBS_METHOD_INVOKE_WRITE.
+const IB_USER_VERBS_ABI_VERSION
+const IB_USER_VERBS_CMD_COMMAND_MASK
+const IB_USER_VERBS_CMD_FLAG_EXTENDED
+const IB_DEVICE_NAME_MAX
+enum IB_USER_VERBS_EX_CMD_QUERY_DEVICE
+enum ib_uverbs_write_cmds
+enum ib_placement_type
+enum ib_selectivity_level
+struct ib_uverbs_async_event_desc
+struct ib_uverbs_comp_event_desc
+struct ib_uverbs_cq_moderation_caps
+struct ib_uverbs_cmd_hdr
+struct ib_uverbs_ex_cmd_hdr
+struct ib_uverbs_get_context
+struct ib_uverbs_get_context_resp
+struct ib_uverbs_query_device
+struct ib_uverbs_query_device_resp
+struct ib_uverbs_ex_query_device
+struct ib_uverbs_odp_caps
+struct ib_uverbs_rss_caps
+struct ib_uverbs_tm_caps
+struct ib_uverbs_ex_query_device_resp
+struct ib_uverbs_query_port
+struct ib_uverbs_query_port_resp
+struct ib_uverbs_alloc_pd
+struct ib_uverbs_alloc_pd_resp
+struct ib_uverbs_dealloc_pd
+struct ib_uverbs_open_xrcd
+struct ib_uverbs_open_xrcd_resp
+struct ib_uverbs_close_xrcd
+struct ib_uverbs_reg_mr
+struct ib_uverbs_reg_mr_resp
+struct ib_uverbs_rereg_mr
+struct ib_uverbs_rereg_mr_resp
+struct ib_uverbs_dereg_mr
+struct ib_uverbs_alloc_mw
+struct ib_uverbs_alloc_mw_resp
+struct ib_uverbs_dealloc_mw
+struct ib_uverbs_create_comp_channel
+struct ib_uverbs_create_comp_channel_resp
+struct ib_uverbs_create_cq
+enum ib_uverbs_ex_create_cq_flags
+struct ib_uverbs_ex_create_cq
+struct ib_uverbs_create_cq_resp
+struct ib_uverbs_ex_create_cq_resp
+struct ib_uverbs_resize_cq
+struct ib_uverbs_resize_cq_resp
+struct ib_uverbs_poll_cq
+enum ib_uverbs_wc_opcode
+struct ib_uverbs_wc
+struct ib_uverbs_poll_cq_resp
+struct ib_uverbs_req_notify_cq
+struct ib_uverbs_destroy_cq
+struct ib_uverbs_destroy_cq_resp
+struct ib_uverbs_global_route
+struct ib_uverbs_ah_attr
+struct ib_uverbs_qp_attr
+struct ib_uverbs_create_qp
+enum ib_uverbs_create_qp_mask
+struct ib_uverbs_ex_create_qp
+struct ib_uverbs_open_qp
+struct ib_uverbs_create_qp_resp
+struct ib_uverbs_ex_create_qp_resp
+struct ib_uverbs_qp_dest
+struct ib_uverbs_query_qp
+struct ib_uverbs_query_qp_resp
+struct ib_uverbs_modify_qp
+struct ib_uverbs_ex_modify_qp
+struct ib_uverbs_ex_modify_qp_resp
+struct ib_uverbs_destroy_qp
+struct ib_uverbs_destroy_qp_resp
+struct ib_uverbs_sge
+enum ib_uverbs_wr_opcode
+struct ib_uverbs_send_wr
+struct ib_uverbs_post_send
+struct ib_uverbs_post_send_resp
+struct ib_uverbs_recv_wr
+struct ib_uverbs_post_recv
+struct ib_uverbs_post_recv_resp
+struct ib_uverbs_post_srq_recv
+struct ib_uverbs_post_srq_recv_resp
+struct ib_uverbs_create_ah
+struct ib_uverbs_create_ah_resp
+struct ib_uverbs_destroy_ah
+struct ib_uverbs_attach_mcast
+struct ib_uverbs_detach_mcast
+struct ib_uverbs_flow_spec_hdr
+struct ib_uverbs_flow_eth_filter
+struct ib_uverbs_flow_spec_eth
+struct ib_uverbs_flow_ipv4_filter
+struct ib_uverbs_flow_spec_ipv4
+struct ib_uverbs_flow_tcp_udp_filter
+struct ib_uverbs_flow_spec_tcp_udp
+struct ib_uverbs_flow_ipv6_filter
+struct ib_uverbs_flow_spec_ipv6
+struct ib_uverbs_flow_spec_action_tag
+struct ib_uverbs_flow_spec_action_drop
+struct ib_uverbs_flow_attr
+struct ib_uverbs_create_flow
+struct ib_uverbs_create_flow_resp
+struct ib_uverbs_destroy_flow
+struct ib_uverbs_create_srq
+struct ib_uverbs_create_xsrq
+struct ib_uverbs_create_srq_resp
+struct ib_uverbs_modify_srq
+struct ib_uverbs_query_srq
+struct ib_uverbs_query_srq_resp
+struct ib_uverbs_destroy_srq
+struct ib_uverbs_destroy_srq_resp
+struct ib_uverbs_cq_moderation
+struct ib_uverbs_ex_modify_cq
+enum ib_uverbs_device_cap_flags
+enum ib_uverbs_raw_packet_caps
+
+# Values that cross the boundary although only the kernel's own header names them.
+enum ib_atomic_cap
+enum ib_odp_general_cap_bits
+enum ib_odp_transport_cap_bits
+enum ib_mtu
+enum ib_port_state
+enum ib_port_phys_state
+enum ib_port_width
+enum ib_port_speed
+enum rdma_link_layer
+enum ib_event_type EventType uint32
+enum ib_ah_flags
+enum ib_rate
+enum ib_wc_status
+enum ib_wc_flags
+enum ib_cq_attr_mask
+enum ib_srq_attr_mask
+enum ib_sig_type
+enum ib_mig_state
+enum ib_mw_type
+enum ib_send_flags
+enum ib_mr_rereg_flags
+enum ib_flow_attr_type
+enum ib_flow_flags
+omit IB_SEND_RESERVED_START
+omit IB_SEND_RESERVED_END
+omit IB_RATE_2_5_GBPS
+const IB_RATE_2_5_GBPS Rate2Point5Gbps
+omit IB_QP_ATTR_STANDARD_BITS
+const IB_WC_RECV
+const IB_WC_RECV_RDMA_WITH_IMM
+const IB_QPN_MASK
+const IB_MULTICAST_QPN
+const IB_GRH_FLOWLABEL_MASK GRHFlowLabelMask
+const ROCE_V2_UDP_DPORT RoCEv2UDPPort
+const IB_ROCE_UDP_ENCAP_VALID_PORT_MIN
+const IB_ROCE_UDP_ENCAP_VALID_PORT_MAX
+union ib_gid
+struct ib_grh
+prefix IB_QP_ QPAttr
+enum ib_qp_attr_mask
+prefix IB_QPS_ QPState
+enum ib_qp_state
+prefix IB_FLOW_SPEC_ FlowSpecType
+enum ib_flow_spec_type
