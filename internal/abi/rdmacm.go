@@ -17,7 +17,7 @@ type In6Addr struct {
 // In6AddrIn6U is struct in6_addr.in6_u.
 type In6AddrIn6U struct {
 	_      [0]uint32
-	union0 [16]byte
+	bytes0 [16]byte
 }
 
 // U6Addr8 points to the union member u6_addr8.
@@ -494,7 +494,7 @@ type CMEventResp struct {
 // CMEventRespParam is struct rdma_ucm_event_resp.param.
 type CMEventRespParam struct {
 	_      [0]uint32
-	union0 [304]byte
+	bytes0 [304]byte
 }
 
 // Conn points to the union member conn.

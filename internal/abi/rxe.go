@@ -20,7 +20,7 @@ type RxeMmapInfo struct {
 // RxeGID is union rxe_gid.
 type RxeGID struct {
 	_      [0]uint64
-	union0 [16]byte
+	bytes0 [16]byte
 }
 
 // Raw points to the union member raw.
@@ -58,7 +58,7 @@ type RxeAV struct {
 // RxeAVSGIDAddr is struct rxe_av.sgid_addr.
 type RxeAVSGIDAddr struct {
 	_      [0]uint32
-	union0 [28]byte
+	bytes0 [28]byte
 }
 
 // SockaddrIn points to the union member _sockaddr_in.
@@ -70,7 +70,7 @@ func (u *RxeAVSGIDAddr) SockaddrIn6() *SockaddrIn6 { return (*SockaddrIn6)(unsaf
 // RxeAVDGIDAddr is struct rxe_av.dgid_addr.
 type RxeAVDGIDAddr struct {
 	_      [0]uint32
-	union0 [28]byte
+	bytes0 [28]byte
 }
 
 // SockaddrIn points to the union member _sockaddr_in.
@@ -92,7 +92,7 @@ type RxeSendWR struct {
 // RxeSendWREx is struct rxe_send_wr.ex.
 type RxeSendWREx struct {
 	_      [0]uint32
-	union0 [4]byte
+	bytes0 [4]byte
 }
 
 // ImmData points to the union member imm_data.
@@ -104,7 +104,7 @@ func (u *RxeSendWREx) InvalidateRKey() *uint32 { return (*uint32)(unsafe.Pointer
 // RxeSendWRWR is struct rxe_send_wr.wr.
 type RxeSendWRWR struct {
 	_      [0]uint64
-	union0 [120]byte
+	bytes0 [120]byte
 }
 
 // Flush points to the union member flush.

@@ -33,7 +33,7 @@ func (u *Attr) DataS64() *int64 { return (*int64)(unsafe.Add(unsafe.Pointer(u), 
 // AttrAttrData is struct ib_uverbs_attr.attr_data.
 type AttrAttrData struct {
 	_      [0]uint16
-	union0 [2]byte
+	bytes0 [2]byte
 }
 
 // EnumData points to the union member enum_data.
@@ -996,7 +996,7 @@ type WC struct {
 // WCEx is struct ib_uverbs_wc.ex.
 type WCEx struct {
 	_      [0]uint32
-	union0 [4]byte
+	bytes0 [4]byte
 }
 
 // ImmData points to the union member imm_data.
@@ -1314,7 +1314,7 @@ type SendWR struct {
 // SendWREx is struct ib_uverbs_send_wr.ex.
 type SendWREx struct {
 	_      [0]uint32
-	union0 [4]byte
+	bytes0 [4]byte
 }
 
 // ImmData points to the union member imm_data.
@@ -1326,7 +1326,7 @@ func (u *SendWREx) InvalidateRKey() *uint32 { return (*uint32)(unsafe.Pointer(u)
 // SendWRWR is struct ib_uverbs_send_wr.wr.
 type SendWRWR struct {
 	_      [0]uint64
-	union0 [32]byte
+	bytes0 [32]byte
 }
 
 // RDMA points to the union member rdma.
@@ -2002,7 +2002,7 @@ const RoCEUDPEncapValidPortMax = 0xffff
 // GID is union ib_gid.
 type GID struct {
 	_      [0]uint64
-	union0 [16]byte
+	bytes0 [16]byte
 }
 
 // Raw points to the union member raw.

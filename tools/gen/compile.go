@@ -28,6 +28,11 @@ typedef __u64 u64;
 #define BIT_ULL(n) (1ULL << (n))
 #define GENMASK(high, low) (~0UL >> (63 - (high)) & ~0UL << (low))
 #define IS_ENABLED(option) 0
+#define __LITTLE_ENDIAN 1234
+#define cpu_to_be32(n) (n) /* constants come out in host order */
+#define DECLARE_FLEX_ARRAY __DECLARE_FLEX_ARRAY
+#define struct_group(name, members...) __struct_group(, name, , members)
+#define PAGE_SIZE 4096 /* lets mlx5's enums compile; list no name that depends on it */
 #define offsetof(type, member) __builtin_offsetof(type, member)
 `
 
@@ -45,14 +50,14 @@ var standIns = map[string]string{
 // excerptMarker separates the uapi headers from the internal ones in preprocessed text.
 const excerptMarker = "gen_excerpts_follow;"
 
-// A compiler compiles against one kernel source tree, and never against the host's headers.
+// A compiler compiles against kernel source, and never against the host's headers.
 type compiler struct {
-	source  string
+	trees
 	scratch string
 }
 
-func newCompiler(source, scratch string) (compiler, error) {
-	return compiler{source, scratch}, writeTree(scratch, standIns)
+func newCompiler(t trees, scratch string) (compiler, error) {
+	return compiler{t, scratch}, writeTree(scratch, standIns)
 }
 
 func writeTree(dir string, files map[string]string) error {
@@ -71,7 +76,7 @@ func writeTree(dir string, files map[string]string) error {
 func (c compiler) run(ctx context.Context, input string, args ...string) (string, error) {
 	cc := cmp.Or(os.Getenv("CC"), "gcc")
 	args = append(args, "-std=gnu11", "-w", "-nostdinc", "-funsigned-char", "-D__EXPORTED_HEADERS__",
-		"-I", c.scratch, "-I", filepath.Join(c.source, "include", "uapi"), "-x", "c", "-")
+		"-I", c.scratch, "-I", filepath.Join(c.stable, "include", "uapi"), "-x", "c", "-")
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, cc, args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr
@@ -99,7 +104,7 @@ func (c compiler) compile(ctx context.Context, s *spec) (*unit, error) {
 		}
 	}
 	object := filepath.Join(c.scratch, s.area+".o")
-	if _, err := c.run(ctx, program.String(), "-c", "-g", "-fno-eliminate-unused-debug-types", "-o", object); err != nil {
+	if _, err := c.run(ctx, program.String(), "-c", "-gdwarf-5", "-fno-eliminate-unused-debug-types", "-o", object); err != nil {
 		return nil, err
 	}
 	file, err := elf.Open(object)
@@ -125,7 +130,7 @@ func (c compiler) internalDefinitions(ctx context.Context, s *spec, uapi string)
 	var input strings.Builder
 	input.WriteString(uapi + excerptMarker + "\n")
 	for _, header := range s.excerpts {
-		text, err := os.ReadFile(filepath.Join(c.source, header))
+		text, err := os.ReadFile(filepath.Join(c.of(s), header))
 		if err != nil {
 			return "", err
 		}

@@ -114,7 +114,7 @@ func (e *emitter) gap(r *record, from, to int64) {
 	}
 	name := "_"
 	if slices.ContainsFunc(r.views, func(v member) bool { return v.offset < to && v.offset+v.typ.size > from }) {
-		name = fmt.Sprintf("union%d", from)
+		name = fmt.Sprintf("bytes%d", from)
 	}
 	e.printf("%s %s\n", name, bytesOf(to-from).name)
 }
@@ -124,6 +124,19 @@ func (e *emitter) view(r *record, v member) {
 	if v.offset != 0 {
 		address = fmt.Sprintf("unsafe.Add(%s, %d)", address, v.offset)
 	}
+	if v.width != 0 {
+		e.bitField(r, v, address)
+		return
+	}
 	e.printf("\n// %s points to the union member %s.\n", camel(v.cName), v.cName)
 	e.printf("func (u *%s) %s() *%s { return (*%[3]s)(%s) }\n", r.name, camel(v.cName), v.typ.name, address)
+}
+
+func (e *emitter) bitField(r *record, v member, address string) {
+	name, mask := camel(v.cName), 1<<v.width-1
+	e.printf("\n// %s returns the bit-field %s.\n", name, v.cName)
+	e.printf("func (u *%s) %s() uint8 { return *(*uint8)(%s) >> %d & %#x }\n", r.name, name, address, v.shift, mask)
+	e.printf("\n// Set%s stores the low bits of v in %s.\n", name, v.cName)
+	e.printf("func (u *%s) Set%s(v uint8) {\np := (*uint8)(%s)\n", r.name, name, address)
+	e.printf("*p = *p&^%#x | v<<%d&%#[1]x\n}\n", mask<<v.shift, v.shift)
 }

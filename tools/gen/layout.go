@@ -25,6 +25,8 @@ type member struct {
 	cName  string
 	offset int64
 	typ    goType
+	// shift and width place a bit-field within its byte. The width of other members is zero.
+	shift, width int64
 }
 
 // A record is the Go struct for a C struct or union.
@@ -32,7 +34,7 @@ type record struct {
 	goType
 	cName  string
 	fields []member  // in order, never overlapping
-	views  []member  // union members, reached through accessors
+	views  []member  // union members and bit-fields, reached through accessors
 	nested []*record // its members' types that have no C tag
 }
 
@@ -49,7 +51,9 @@ func (l layouter) record(t *dwarf.StructType, goName, cName string) (*record, er
 // addMembers adds the members of t, which lies at base, flattening anonymous structs and unions.
 // Of an anonymous union, the first member that fills it becomes a field and the others views.
 func (l layouter) addMembers(r *record, t *dwarf.StructType, base int64, asViews bool) error {
-	filler := slices.IndexFunc(t.Field, func(f *dwarf.StructField) bool { return f.Type.Size() == t.ByteSize })
+	filler := slices.IndexFunc(t.Field, func(f *dwarf.StructField) bool {
+		return f.BitSize == 0 && f.Type.Size() == t.ByteSize
+	})
 	for i, f := range t.Field {
 		view := asViews || kind(t.Kind) == kindUnion && i != filler
 		if err := l.addMember(r, f, base+f.ByteOffset, view); err != nil {
@@ -61,7 +65,7 @@ func (l layouter) addMembers(r *record, t *dwarf.StructType, base int64, asViews
 
 func (l layouter) addMember(r *record, f *dwarf.StructField, offset int64, view bool) error {
 	if f.BitSize != 0 {
-		return fmt.Errorf("%s: %s is a bit-field, which Go cannot lay out", r.cName, f.Name)
+		return r.addBitField(f, offset)
 	}
 	if f.Type.Size() <= 0 {
 		return nil // a flexible array
@@ -77,12 +81,32 @@ func (l layouter) addMember(r *record, f *dwarf.StructField, offset int64, view 
 		typ = bytesOf(typ.size) // packed more tightly than Go allows
 	}
 	r.align = max(r.align, typ.align)
-	if m := (member{f.Name, offset, typ}); view {
+	if m := (member{cName: f.Name, offset: offset, typ: typ}); view {
 		r.views = append(r.views, m)
 	} else {
 		r.fields = append(r.fields, m)
 	}
 	return nil
+}
+
+func (r *record) addBitField(f *dwarf.StructField, base int64) error {
+	shift := f.DataBitOffset % 8
+	if shift+f.BitSize > 8 || isSigned(f.Type) {
+		return fmt.Errorf("%s: bit-field %s must be unsigned and lie within one byte", r.cName, f.Name)
+	}
+	r.views = append(r.views, member{f.Name, base + f.DataBitOffset/8, integer("uint", 1), shift, f.BitSize})
+	return nil
+}
+
+func isSigned(typ dwarf.Type) bool {
+	switch t := typ.(type) {
+	case *dwarf.TypedefType:
+		return isSigned(t.Type)
+	case *dwarf.IntType, *dwarf.CharType:
+		return true
+	default:
+		return false
+	}
 }
 
 func (l layouter) goType(parent *record, field string, typ dwarf.Type) (goType, error) {

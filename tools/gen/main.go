@@ -1,14 +1,16 @@
 // Gen writes internal/abi from Linux's headers. Run it from the module's root:
 //
-//	go run ./tools/gen [-check] [-source DIR] [AREA...]
+//	go run ./tools/gen [-check] [-source DIR] [-newest-source DIR] [AREA...]
 //
 // Each file tools/gen/spec/AREA.spec becomes internal/abi/AREA.go. A C compiler ($CC, or gcc)
-// decides every layout and value, and gen reads them from its debugging information.
+// decides every layout and value, and gen reads them from its debugging information. The headers
+// come from Debian's linux-source-6.12, which is downloaded once into the user's cache.
 //
 // A spec has one request a line, and # starts a comment:
 //
 //	include HEADER             a uapi header, as in #include
 //	excerpt PATH               a kernel-internal header; list it after those it depends on
+//	newest                     take the excerpts from the kernel in Debian's backports
 //	prefix C_PREFIX [GoPrefix] respell the start of later names; the longest match wins
 //	struct TAG [GoName]        a struct; list the structs and unions that it contains too
 //	union TAG [GoName]         a union
@@ -18,7 +20,8 @@
 //	expr GoName EXPRESSION     a constant C expression
 //
 // Flexible arrays are dropped. A member that is packed more tightly than Go allows becomes a byte
-// array, and a pointer becomes a uint64. Bit-fields are refused.
+// array, and a pointer becomes a uint64. A bit-field gets a getter and a setter; it must be
+// unsigned and lie within one byte.
 package main
 
 import (
@@ -34,7 +37,7 @@ import (
 )
 
 type options struct {
-	source  string
+	trees
 	specDir string
 	outDir  string
 	areas   []string
@@ -43,7 +46,8 @@ type options struct {
 
 func main() {
 	opts := options{specDir: "tools/gen/spec", outDir: "internal/abi"}
-	flag.StringVar(&opts.source, "source", "", "kernel source `directory`")
+	flag.StringVar(&opts.stable, "source", "", "use the kernel source in `dir`, not Debian's "+stablePackage)
+	flag.StringVar(&opts.newest, "newest-source", "", "use the kernel source in `dir`, not Debian's backport")
 	flag.BoolVar(&opts.check, "check", false, "write nothing, and fail if the output is stale")
 	flag.Parse()
 	opts.areas = flag.Args()
@@ -62,12 +66,15 @@ func run(ctx context.Context, opts options) error {
 	if err != nil {
 		return err
 	}
+	if err := opts.fetchMissing(ctx, chosen); err != nil {
+		return err
+	}
 	scratch, err := os.MkdirTemp("", "goverbs-gen")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	cc, err := newCompiler(opts.source, scratch)
+	cc, err := newCompiler(opts.trees, scratch)
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,7 @@ type spec struct {
 	area     string   // base name of the spec and of its output
 	includes []string // uapi headers, as written in #include
 	excerpts []string // kernel-internal headers, relative to the source tree
+	newest   bool     // the excerpts come from the newest kernel series
 	omitted  map[string]bool
 	items    []item
 	naming   naming // the prefix rules read so far
@@ -91,6 +92,8 @@ func (s *spec) add(it item, args []string) error {
 		s.includes = append(s.includes, args[0])
 	case it.kind == "excerpt" && n == 1:
 		s.excerpts = append(s.excerpts, args[0])
+	case it.kind == "newest" && n == 0:
+		s.newest = true
 	case it.kind == "omit" && n == 1:
 		s.omitted[args[0]] = true
 	case it.kind == "prefix" && (n == 1 || n == 2):

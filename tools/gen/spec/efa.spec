@@ -1,0 +1,22 @@
+# The efa driver's payloads.
+include rdma/efa-abi.h
+
+prefix efa_ibv_ EFA
+
+const EFA_UVERBS_ABI_VERSION EFAABIVersion
+enum EFA_ALLOC_UCONTEXT_CMD_COMP_TX_BATCH
+enum efa_ibv_user_cmds_supp_udata
+enum EFA_CREATE_CQ_WITH_COMPLETION_CHANNEL
+enum EFA_CREATE_CQ_RESP_DB_OFF
+enum EFA_QP_DRIVER_TYPE_SRD
+enum EFA_CREATE_QP_WITH_UNSOLICITED_WRITE_RECV
+enum EFA_QUERY_DEVICE_CAPS_RDMA_READ
+struct efa_ibv_alloc_ucontext_cmd
+struct efa_ibv_alloc_ucontext_resp
+struct efa_ibv_alloc_pd_resp
+struct efa_ibv_create_cq
+struct efa_ibv_create_cq_resp
+struct efa_ibv_create_qp
+struct efa_ibv_create_qp_resp
+struct efa_ibv_create_ah_resp
+struct efa_ibv_ex_query_device_resp

@@ -1,0 +1,41 @@
+# EFA's descriptors and completion entries.
+excerpt drivers/infiniband/hw/efa/efa_io_defs.h
+
+prefix efa_io_ EFA
+
+enum efa_io_queue_type
+enum efa_io_send_op_type
+enum efa_io_comp_status
+struct efa_io_tx_meta_desc
+struct efa_io_tx_buf_desc
+struct efa_io_remote_mem_addr
+struct efa_io_rdma_req
+struct efa_io_tx_wqe
+struct efa_io_rx_desc
+struct efa_io_cdesc_common
+struct efa_io_tx_cdesc
+struct efa_io_rx_cdesc
+struct efa_io_rx_cdesc_rdma_write
+struct efa_io_rx_cdesc_ex
+
+const EFA_IO_TX_DESC_NUM_BUFS
+const EFA_IO_TX_DESC_NUM_RDMA_BUFS
+const EFA_IO_TX_DESC_INLINE_MAX_SIZE
+const EFA_IO_TX_DESC_IMM_DATA_SIZE
+const EFA_IO_TX_META_DESC_OP_TYPE_MASK
+const EFA_IO_TX_META_DESC_HAS_IMM_MASK
+const EFA_IO_TX_META_DESC_INLINE_MSG_MASK
+const EFA_IO_TX_META_DESC_META_EXTENSION_MASK
+const EFA_IO_TX_META_DESC_META_DESC_MASK
+const EFA_IO_TX_META_DESC_PHASE_MASK
+const EFA_IO_TX_META_DESC_FIRST_MASK
+const EFA_IO_TX_META_DESC_LAST_MASK
+const EFA_IO_TX_META_DESC_COMP_REQ_MASK
+const EFA_IO_TX_BUF_DESC_LKEY_MASK
+const EFA_IO_RX_DESC_LKEY_MASK
+const EFA_IO_RX_DESC_FIRST_MASK
+const EFA_IO_RX_DESC_LAST_MASK
+const EFA_IO_CDESC_COMMON_PHASE_MASK
+const EFA_IO_CDESC_COMMON_Q_TYPE_MASK
+const EFA_IO_CDESC_COMMON_HAS_IMM_MASK
+const EFA_IO_CDESC_COMMON_OP_TYPE_MASK

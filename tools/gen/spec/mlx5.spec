@@ -1,0 +1,67 @@
+# mlx5_ib's driver payloads, objects and mmap commands.
+include rdma/mlx5-abi.h
+include rdma/mlx5_user_ioctl_cmds.h
+include rdma/mlx5_user_ioctl_verbs.h
+excerpt include/linux/mlx5/device.h
+excerpt drivers/infiniband/hw/mlx5/mlx5_ib.h
+
+prefix mlx5_ Mlx5
+prefix mlx5_ib_ Mlx5
+prefix mlx5_ib_uapi_ Mlx5
+
+const MLX5_IB_UVERBS_ABI_VERSION Mlx5ABIVersion
+enum MLX5_QP_FLAG_SIGNATURE
+enum MLX5_IB_CLOCK_INFO_KERNEL_UPDATING
+enum MLX5_IB_CLOCK_INFO_V1
+enum MLX5_IB_MMAP_CMD_SHIFT
+enum MLX5_CQE_VERSION_V0
+enum MLX5_IB_INVALID_UAR_INDEX
+const MLX5_SRQ_FLAG_SIGNATURE
+enum mlx5_lib_caps
+enum mlx5_ib_alloc_uctx_v2_flags
+struct mlx5_ib_alloc_ucontext_req_v2
+enum mlx5_ib_alloc_ucontext_resp_mask
+enum mlx5_user_cmds_supp_uhw
+enum mlx5_user_inline_mode
+struct mlx5_ib_alloc_ucontext_resp
+struct mlx5_ib_alloc_pd_resp
+struct mlx5_ib_tso_caps
+struct mlx5_ib_rss_caps
+enum mlx5_ib_cqe_comp_res_format
+struct mlx5_ib_cqe_comp_caps
+enum mlx5_ib_packet_pacing_cap_flags
+struct mlx5_packet_pacing_caps
+enum mlx5_ib_sw_parsing_offloads
+struct mlx5_ib_sw_parsing_caps
+struct mlx5_ib_striding_rq_caps
+struct mlx5_ib_dci_streams_caps
+enum mlx5_ib_query_dev_resp_flags
+struct mlx5_ib_query_device_resp
+enum mlx5_ib_create_cq_flags
+struct mlx5_ib_create_cq
+struct mlx5_ib_create_cq_resp
+struct mlx5_ib_resize_cq
+struct mlx5_ib_create_srq
+struct mlx5_ib_create_srq_resp
+struct mlx5_ib_create_qp_dci_streams
+struct mlx5_ib_create_qp
+enum mlx5_ib_create_qp_resp_mask
+struct mlx5_ib_create_qp_resp
+struct mlx5_ib_alloc_mw
+struct mlx5_ib_create_ah_resp
+struct mlx5_ib_burst_info
+struct mlx5_ib_modify_qp
+struct mlx5_ib_modify_qp_resp
+struct mlx5_ib_clock_info
+enum mlx5_ib_mmap_cmd
+
+struct mlx5_ib_uapi_reg
+enum mlx5_ib_objects
+enum mlx5_ib_uar_obj_methods
+enum mlx5_ib_uar_alloc_attrs
+enum mlx5_ib_uar_obj_destroy_attrs
+enum mlx5_ib_uapi_uar_alloc_type
+enum mlx5_ib_alloc_dm_attrs
+enum mlx5_ib_uapi_dm_type
+enum mlx5_ib_create_cq_attrs
+enum mlx5_ib_device_query_context_attrs
