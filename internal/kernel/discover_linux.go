@@ -1,0 +1,127 @@
+//go:build amd64 || arm64
+
+package kernel
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/uverbs/ioctl"
+)
+
+var errNoUverbs = errors.New("it has no verbs device file; load the module with `modprobe ib_uverbs`")
+
+// Nodes asks netlink, and sysfs where a sandbox forbids that.
+func (h host) Nodes() ([]Node, error) {
+	nodes, err := h.netlink()
+	if err != nil {
+		if nodes, err = h.nodesBySysfs(); err != nil {
+			return nil, err
+		}
+	}
+	for i := range nodes {
+		h.complete(&nodes[i])
+	}
+	slices.SortFunc(nodes, func(a, b Node) int {
+		// By length first, so that mlx5_2 comes before mlx5_10.
+		stem := func(n Node) string { return strings.TrimRight(n.Name, "0123456789") }
+		return cmp.Or(cmp.Compare(stem(a), stem(b)), cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
+	})
+	return nodes, nil
+}
+
+// complete turns the name of the device file into a path, and adds what the
+// listing left out.
+func (h host) complete(n *Node) {
+	if link, err := os.Readlink(filepath.Join(h.sysfs, "class/infiniband", n.Name, "device/driver")); err == nil {
+		n.Module = filepath.Base(link)
+	}
+	if n.Err != nil {
+		return
+	}
+	n.Path = filepath.Join(h.dev, n.Path)
+	if err := unix.Faccessat(unix.AT_FDCWD, n.Path, unix.R_OK|unix.W_OK, unix.AT_EACCESS); err != nil {
+		n.Err = &fs.PathError{Op: "open", Path: n.Path, Err: err}
+	} else if n.Driver == DriverUnknown {
+		n.Driver, n.Err = h.probeDriver(*n)
+	}
+}
+
+// probeDriver finds the driver id, which sysfs lacks. The kernel checks that
+// id before it looks a method up, so for a method that does not exist it
+// answers EINVAL to every id but the right one.
+func (h host) probeDriver(n Node) (ioctl.DriverID, error) {
+	const noMethod = 0xfff
+	file, err := h.Open(n)
+	if err != nil {
+		return DriverUnknown, err
+	}
+	defer func() { _ = file.Close() }()
+	for _, id := range []ioctl.DriverID{DriverMlx5, DriverEFA, DriverRxe} {
+		err := (&Context{file: file, driver: id}).Invoke(abi.ObjectDevice, noMethod)
+		if errors.Is(err, unix.EPROTONOSUPPORT) {
+			return id, nil
+		}
+		if !errors.Is(err, unix.EINVAL) {
+			return DriverUnknown, err
+		}
+	}
+	return DriverUnknown, nil
+}
+
+func (h host) nodesBySysfs() ([]Node, error) {
+	files, err := h.verbsFiles()
+	if err != nil {
+		return nil, err
+	}
+	names, err := entries(filepath.Join(h.sysfs, "class/infiniband"))
+	if err != nil {
+		return nil, err
+	}
+	nodes := make([]Node, len(names))
+	for i, name := range names {
+		nodes[i] = Node{Name: name, Index: -1, Path: files[name]}
+		if nodes[i].Path == "" {
+			nodes[i].Err = errNoUverbs
+		}
+		guid, _ := readLine(filepath.Join(h.sysfs, "class/infiniband", name, "node_guid"))
+		nodes[i].GUID, _ = strconv.ParseUint(strings.ReplaceAll(guid, ":", ""), 16, 64)
+	}
+	return nodes, nil
+}
+
+// verbsFiles maps the name of each device to that of its file.
+func (h host) verbsFiles() (map[string]string, error) {
+	dir := filepath.Join(h.sysfs, "class/infiniband_verbs")
+	names, err := entries(dir)
+	files := map[string]string{}
+	for _, name := range names {
+		if device, err := readLine(filepath.Join(dir, name, "ibdev")); err == nil {
+			files[device] = name
+		}
+	}
+	return files, err
+}
+
+// entries lists a directory, which is absent when no RDMA module is loaded.
+func entries(dir string) ([]string, error) {
+	list, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list RDMA devices: %w", err)
+	}
+	names := make([]string, len(list))
+	for i, entry := range list {
+		names[i] = entry.Name()
+	}
+	return names, nil
+}

@@ -1,0 +1,86 @@
+package kernel
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/uverbs/ioctl"
+)
+
+// A channel is a file of events. Reading it holds no thread, and closing it
+// wakes the reader. One goroutine reads it.
+type channel struct {
+	file *os.File
+	fd   int
+	buf  [16]byte
+}
+
+func newChannel(fd int, name string) (channel, error) {
+	file, err := pollable(fd, name)
+	return channel{file: file, fd: fd}, err
+}
+
+// Close closes the file.
+func (c *channel) Close() error { return c.file.Close() }
+
+// next fills event with the next one. A read returns a single event.
+func (c *channel) next(event []byte) error {
+	n, err := c.file.Read(c.buf[:len(event)])
+	if err == nil && n != len(event) {
+		err = fmt.Errorf("an event has %d bytes in place of %d", n, len(event))
+	}
+	copy(event, c.buf[:])
+	return err
+}
+
+// An AsyncChannel carries the asynchronous events of a device and its objects.
+type AsyncChannel struct{ channel }
+
+// An AsyncEvent is about the object with the cookie Element, or for a port's
+// event about the port of that number.
+type AsyncEvent = abi.AsyncEventDesc
+
+// OpenAsyncChannel opens the context's event file. Only objects that are
+// created afterwards report to it.
+func (c *Context) OpenAsyncChannel() (*AsyncChannel, error) {
+	var fd uint64
+	if err := c.Invoke(abi.ObjectAsyncEvent, abi.MethodAsyncEventAlloc, ioctl.NewObject(abi.AttrAsyncEventAllocFDHandle, &fd)); err != nil {
+		return nil, err
+	}
+	ch, err := newChannel(int(fd), "async events")
+	if err != nil {
+		return nil, err
+	}
+	return &AsyncChannel{ch}, nil
+}
+
+// Next waits for an event.
+func (c *AsyncChannel) Next() (AsyncEvent, error) {
+	var event AsyncEvent
+	err := c.next(Bytes(&event))
+	return event, err
+}
+
+// A CompletionChannel tells which armed CQ has a completion.
+type CompletionChannel struct{ channel }
+
+// OpenCompletionChannel opens a channel for any number of CQs.
+func (c *Context) OpenCompletionChannel() (*CompletionChannel, error) {
+	var resp abi.CreateCompChannelResp
+	if err := c.write(abi.CmdCreateCompChannel, Bytes(&abi.CreateCompChannel{}), Bytes(&resp), Payload{}); err != nil {
+		return nil, err
+	}
+	ch, err := newChannel(int(resp.FD), "completion events")
+	if err != nil {
+		return nil, err
+	}
+	return &CompletionChannel{ch}, nil
+}
+
+// Next waits for an event and returns the cookie of its CQ.
+func (c *CompletionChannel) Next() (Cookie, error) {
+	var event abi.CompEventDesc
+	err := c.next(Bytes(&event))
+	return Cookie(event.CQHandle), err
+}

@@ -1,0 +1,44 @@
+//go:build !linux || !(amd64 || arm64)
+
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+)
+
+var errPlatform = fmt.Errorf("%w: RDMA needs Linux on amd64 or arm64, and this is %s/%s",
+	errors.ErrUnsupported, runtime.GOOS, runtime.GOARCH)
+
+type host struct{}
+
+// Host returns a system that refuses everything.
+func Host() System { return host{} }
+
+func (host) Nodes() ([]Node, error)  { return nil, errPlatform }
+func (host) Open(Node) (File, error) { return nil, errPlatform }
+
+// MapAnonymous fails on this platform.
+func MapAnonymous(int) ([]byte, error) { return nil, errPlatform }
+
+// MapHuge fails on this platform.
+func MapHuge(int) ([]byte, error) { return nil, errPlatform }
+
+// Unmap has nothing to release on this platform.
+func Unmap([]byte) {}
+
+// MemlockLimit knows no limit on this platform.
+func MemlockLimit() (bytes uint64, limited bool) { return 0, false }
+
+// MayExceedMemlock is false on this platform.
+func MayExceedMemlock() bool { return false }
+
+// AddLink fails on this platform.
+func AddLink(_, _, _ string) error { return errPlatform }
+
+// DeleteLink fails on this platform.
+func DeleteLink(int) error { return errPlatform }
+
+func pollable(int, string) (*os.File, error) { return nil, errPlatform }

@@ -1,0 +1,47 @@
+package kernel
+
+import (
+	"os"
+	"strconv"
+	"strings"
+)
+
+// PinnedBytes returns how much memory this process has pinned, or zero if the
+// kernel does not say.
+func PinnedBytes() uint64 { return procBytes("/proc/self/status", "VmPin:") }
+
+// HugePageSize returns the size of the default huge page, or zero if there is none.
+func HugePageSize() int { return int(procBytes("/proc/meminfo", "Hugepagesize:")) }
+
+// MemoryBytes returns the size of memory and swap together, or zero if the
+// kernel does not say.
+func MemoryBytes() uint64 {
+	return procBytes("/proc/meminfo", "MemTotal:") + procBytes("/proc/meminfo", "SwapTotal:")
+}
+
+// procBytes reads a line of the form "Label:  123 kB".
+func procBytes(path, label string) uint64 {
+	text, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(text)) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == label {
+			kib, _ := strconv.ParseUint(fields[1], 10, 64)
+			return kib << 10
+		}
+	}
+	return 0
+}
+
+func readLine(path string) (string, error) {
+	text, err := os.ReadFile(path)
+	return strings.TrimSpace(string(text)), err
+}
+
+// PKey reads an entry of a port's partition table, which only sysfs offers.
+func PKey(device string, port uint8, index int) (uint16, error) {
+	text, err := readLine("/sys/class/infiniband/" + device + "/ports/" + strconv.Itoa(int(port)) + "/pkeys/" + strconv.Itoa(index))
+	if err != nil {
+		return 0, err
+	}
+	key, err := strconv.ParseUint(text, 0, 16)
+	return uint16(key), err
+}
