@@ -1,0 +1,114 @@
+package driver
+
+import (
+	"math/bits"
+
+	"github.com/goverbs/goverbs/internal/latch"
+)
+
+// An Entry is what a Ledger keeps of a request.
+type Entry struct {
+	ID    uint64
+	Len   uint32
+	Op    Op
+	Flags Flags
+}
+
+// A Ledger counts the slots of a queue that completes in order, and keeps each
+// request until then. Requests are numbered from zero. One goroutine at a time
+// posts and one retires.
+type Ledger struct {
+	entries []Entry
+	depth   uint64
+	next    uint64 // the poster's own
+	posted  latch.Counter
+	retired latch.Counter
+}
+
+// Init makes the ledger take depth requests.
+func (l *Ledger) Init(depth int) {
+	l.depth = uint64(depth)
+	l.entries = make([]Entry, 1<<bits.Len(uint(max(depth, 1)-1)))
+}
+
+// Room returns the number of free slots.
+func (l *Ledger) Room() uint64 { return l.depth - (l.next - l.retired.Load()) }
+
+// Admit says whether a send queue takes one more request. It can refuse only
+// when Room is below two, so a fast path asks only then.
+//
+// Only a completion frees slots, so the last slot is kept for a signalled
+// request when no other is outstanding. The queue can thus always recover.
+func (l *Ledger) Admit(flags Flags) error {
+	switch room := l.Room(); {
+	case room == 0:
+		return ErrQueueFull
+	case room > 1 || flags&Unsignaled == 0:
+		return nil
+	}
+	for n := l.next; n > l.retired.Load(); n-- {
+		if l.entry(n-1).Flags&Unsignaled == 0 {
+			return nil
+		}
+	}
+	if l.Room() > 1 { // a completion was polled meanwhile
+		return nil
+	}
+	return ErrNoSignal
+}
+
+// Add records a request, for which there is room, and returns its number.
+func (l *Ledger) Add(e Entry) uint64 {
+	n := l.next
+	*l.entry(n) = e
+	l.next = n + 1
+	return n
+}
+
+// Next returns the number that the next request will get.
+func (l *Ledger) Next() uint64 { return l.next }
+
+// Pending returns how many requests were added since Publish or Rollback.
+func (l *Ledger) Pending() uint64 { return l.next - l.posted.Load() }
+
+// Publish lets the added requests be retired. It comes before the doorbell.
+func (l *Ledger) Publish() { l.posted.Store(l.next) }
+
+// Rollback forgets the requests added since Publish.
+func (l *Ledger) Rollback() { l.next = l.posted.Load() }
+
+// Oldest returns the number of the oldest request that was not retired.
+func (l *Ledger) Oldest() uint64 { return l.retired.Load() }
+
+// Retire frees the slots up to and including request n and returns its entry.
+// It returns false if n is not outstanding.
+func (l *Ledger) Retire(n uint64) (e Entry, ok bool) {
+	if n < l.retired.Load() || n >= l.posted.Load() {
+		return e, false
+	}
+	e = l.entries[n&uint64(len(l.entries)-1)]
+	l.retired.Store(n + 1)
+	return e, true
+}
+
+// Outstanding counts the published requests that were not retired.
+func (l *Ledger) Outstanding() int {
+	retired := l.retired.Load()
+	return int(l.posted.Load() - retired)
+}
+
+// NeedsMarker reports whether the newest outstanding request is unsignalled
+// and there is room for a request behind it.
+func (l *Ledger) NeedsMarker() bool {
+	return l.Outstanding() > 0 && l.Room() > 0 && l.entry(l.next-1).Flags&Unsignaled != 0
+}
+
+// Reset forgets all requests and numbers the next one zero. Nobody posts or
+// retires meanwhile.
+func (l *Ledger) Reset() {
+	l.next = 0
+	l.retired.Store(0)
+	l.posted.Store(0)
+}
+
+func (l *Ledger) entry(n uint64) *Entry { return &l.entries[n&uint64(len(l.entries)-1)] }

@@ -1,0 +1,132 @@
+package driver
+
+import "github.com/goverbs/goverbs/internal/kernel"
+
+// A QPType is a transport.
+type QPType uint8
+
+// The transports.
+const (
+	RC QPType = iota
+	UC
+	UD
+	SRD
+	XRCSend
+	XRCRecv
+	DCInitiator
+	DCTarget
+	RawPacket
+)
+
+// A QPSpec describes a queue pair. Kernel is complete, but a provider may
+// raise its sizes in the command it sends. A queue that the type or an SRQ
+// rules out has depth zero.
+//
+// The queues take exactly the depths in Kernel.Cap, however large their rings
+// are, so that a program meets the same limits on every device.
+type QPSpec struct {
+	Type   QPType
+	Kernel kernel.QPSpec
+
+	PD             PD
+	SendCQ, RecvCQ CQ  // as in Kernel; nil where that has none
+	SRQ            SRQ // or nil
+	Link           kernel.LinkLayer
+
+	DCKey        uint64 // of a DCTarget
+	MaxTSOHeader int    // of a RawPacket QP; zero for no segmentation
+}
+
+// A QP is a queue pair.
+type QP interface {
+	Handle() kernel.Handle
+
+	// Number may change in Modify: a DC target gets its number at RTR.
+	Number() uint32
+
+	// SendQueue and RecvQueue return nil for a queue of depth zero.
+	SendQueue() SendQueue
+	RecvQueue() RecvQueue
+
+	// Modify sends a transition that uverbs has checked. Calls do not
+	// overlap, and those to RTR run under the lock of the RecvQueue.
+	Modify(*kernel.QPAttr) error
+
+	// Attach lets the QP's CQs find it, and Detach ends that. Both run
+	// under the locks of those CQs. Attach follows creation, or for a DC
+	// target the move to RTR. Detach follows Destroy, if Attach was called.
+	Attach()
+	Detach()
+
+	// Reset forgets all requests, after Modify to RESET, under the locks of
+	// both queues and both CQs.
+	Reset()
+
+	// Destroy destroys the kernel's object. The CQs are polled for the QP
+	// until Detach.
+	Destroy() error
+
+	// Release frees everything but what [SendQueue.Free] frees.
+	Release()
+}
+
+// A SendQueue builds a batch of requests, which the device sees only at Commit.
+//
+// Each request's operation and flags suit the QP and the device's features,
+// its sizes are within the QP's, and no SGE is empty. On a QP whose requests
+// are addressed, Address comes first in each batch. A request that fails is
+// followed by Abort. No method keeps a slice or pointer that it was given:
+// they may point into the caller's stack.
+//
+// A QP can be closed while a batch is open. Every method but Commit may then
+// still be called, until Free, even after the device was released.
+type SendQueue interface {
+	// Address sets the destination of the requests that follow.
+	Address(Dest)
+
+	// Transfer adds an OpSend, OpWrite or OpRead of one buffer.
+	Transfer(id uint64, op Op, flags Flags, local SGE, remote Target) error
+
+	// Inline adds an OpSend or OpWrite that carries data, which is not empty.
+	Inline(id uint64, op Op, flags Flags, data []byte, remote Target) error
+
+	// Post adds any request.
+	Post(*Request) error
+
+	// Commit rings the doorbell once, or not at all for an empty batch.
+	Commit() error
+
+	// Abort forgets the batch.
+	Abort()
+
+	// Outstanding counts the committed requests whose slots are not yet
+	// free. It runs under no lock.
+	Outstanding() int
+
+	// Mark is called with no batch open and the QP in the error state. If
+	// the newest outstanding request is unsignalled, it commits an
+	// [OpMarker] behind it, so that Outstanding will reach zero. If there is
+	// no room it does nothing, and is called again later.
+	Mark() error
+
+	// Free frees the memory that an open batch writes to. It comes last.
+	Free()
+}
+
+// A RecvQueue takes receives, which the device sees at once. No SGE is empty,
+// and a list is within the queue's limit. A call that fails posts nothing.
+type RecvQueue interface {
+	Post(id uint64, buf SGE) error
+	PostList(id uint64, bufs []SGE) error
+	PostMany([]Receive) error
+
+	// Outstanding counts the receives that were not yet polled. It runs
+	// under no lock.
+	Outstanding() int
+}
+
+// A Receive is a receive into one buffer.
+type Receive struct {
+	ID  uint64
+	Buf SGE
+}
