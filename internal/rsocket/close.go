@@ -1,0 +1,79 @@
+package rsocket
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+)
+
+// CloseWrite tells the peer that the stream ends after what has been written.
+func (s *Stream) CloseWrite() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return net.ErrClosed
+	}
+	s.poll()
+	if s.shut || s.peerClosed {
+		return nil
+	}
+	if s.failure == nil {
+		s.post(Work{Signal: true, Message: message(kindControl, controlShutdown)})
+	}
+	s.shut = true
+	if s.writer.busy {
+		s.interrupt()
+	}
+	return s.failure
+}
+
+// Close ends blocked calls, waits up to Options.Linger for the peer's device
+// to acknowledge what was written, and closes the link. It fails if some of
+// that may be lost, unless the peer has said that it wants no more.
+func (s *Stream) Close() error {
+	s.mu.Lock()
+	if s.closed {
+		s.mu.Unlock()
+		return net.ErrClosed
+	}
+	s.closed = true
+	s.interrupt()
+	err := s.linger()
+	s.schedule(&s.reader, time.Time{})
+	s.schedule(&s.writer, time.Time{})
+	if s.prober != nil {
+		s.prober.Stop()
+	}
+	s.cancelWait()
+	s.mu.Unlock()
+	return errors.Join(err, s.link.Close())
+}
+
+func (s *Stream) linger() error {
+	for s.polling {
+		s.changed.Wait()
+	}
+	s.poll()
+	// This goes even to a peer that has closed: it may have missed an
+	// acknowledgement, and would take silence for loss.
+	if s.failure == nil {
+		s.post(Work{Signal: true, Message: message(kindControl, controlDisconnect)})
+	}
+	var limit side
+	limit.busy = true
+	s.schedule(&limit, time.Now().Add(s.opts.Linger))
+	defer s.schedule(&limit, time.Time{})
+	for s.failure == nil && s.backlog.done != s.backlog.posted && !limit.expired {
+		s.wait()
+	}
+	s.poll()
+	switch {
+	case s.peerClosed || s.backlog.done >= s.lastData:
+		return nil
+	case s.failure != nil:
+		return fmt.Errorf("written data may be lost: %w", s.failure)
+	}
+	return fmt.Errorf("written data not acknowledged within %v: %w", s.opts.Linger, os.ErrDeadlineExceeded)
+}

@@ -1,0 +1,172 @@
+package rsocket
+
+import (
+	"fmt"
+	"io"
+	"syscall"
+)
+
+var (
+	errShut       = fmt.Errorf("closed for writing: %w", syscall.EPIPE)
+	errPeerClosed = fmt.Errorf("the peer has closed the connection: %w", syscall.EPIPE)
+)
+
+// unwritable returns why nothing may be written, without asking the link.
+func (s *Stream) unwritable() error {
+	switch err := s.stopped(&s.writer); {
+	case err != nil:
+		return err
+	case s.shut:
+		return errShut
+	case s.peerClosed:
+		return errPeerClosed
+	}
+	return s.failure
+}
+
+// awaitWritable waits until ready holds and the stream takes writes.
+func (s *Stream) awaitWritable(ready func() bool) error {
+	for {
+		if !s.closed {
+			s.poll()
+		}
+		if err := s.unwritable(); err != nil {
+			return err
+		}
+		if ready() {
+			return nil
+		}
+		if s.failure == nil {
+			s.wait()
+		}
+	}
+}
+
+// reserve waits for n contiguous bytes at the head of the send ring.
+func (s *Stream) reserve(n int) ([]byte, error) {
+	b := &s.backlog
+	err := s.awaitWritable(func() bool {
+		if b.makeRoom(n) {
+			return true
+		}
+		// Unsignalled writes hold the room, and no completion would free it.
+		if b.done == b.signalled {
+			s.post(Work{Silent: true, Signal: true})
+		}
+		return false
+	})
+	if err != nil {
+		return nil, err
+	}
+	start := b.offset()
+	return b.ring[start : start+n : start+n], nil
+}
+
+// send writes the first n reserved bytes to the peer.
+func (s *Stream) send(n int) (int, error) {
+	b := &s.backlog
+	for sent := 0; sent < n; {
+		err := s.awaitWritable(func() bool { return s.out.room() > 0 && b.slots() > spareAfterData })
+		if err != nil {
+			return sent, err
+		}
+		size := min(n-sent, s.out.room())
+		w := Work{Offset: b.offset(), To: s.out.take(size), Message: message(kindData, uint32(size))}
+		if size <= InlineSize {
+			w.Inline = b.ring[w.Offset : w.Offset+size]
+		}
+		b.head += uint64(size)
+		s.post(w)
+		s.lastData = b.posted
+		if s.failure != nil {
+			return sent, s.failure
+		}
+		sent += size
+	}
+	return n, nil
+}
+
+// piece returns how much to reserve for a long transfer: half the ring, so
+// that one half fills while the other is on the wire.
+func (s *Stream) piece() int { return len(s.backlog.ring) / 2 }
+
+// Write is that of [net.Conn]. It returns once all of p is queued on the link.
+func (s *Stream) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.enter(&s.writer); err != nil {
+		return 0, err
+	}
+	defer s.leave(&s.writer)
+	if len(p) == 0 {
+		return 0, s.unwritable()
+	}
+	for total := 0; total < len(p); {
+		b, err := s.reserve(min(len(p)-total, s.piece(), s.backlog.untilWrap()))
+		if err != nil {
+			return total, err
+		}
+		n, err := s.send(s.copy(b, p[total:]))
+		total += n
+		if err != nil {
+			return total, err
+		}
+	}
+	return len(p), nil
+}
+
+// BorrowWrite lends n bytes of the send ring, until ReturnWrite.
+func (s *Stream) BorrowWrite(n int) ([]byte, error) {
+	if size := len(s.mem.Send); n < 1 || n > size {
+		return nil, fmt.Errorf("cannot borrow %d bytes: want 1 to %d, the size of the write buffer", n, size)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.enter(&s.writer); err != nil {
+		return nil, err
+	}
+	b, err := s.reserve(n)
+	return s.lend(&s.writer, b, err)
+}
+
+// ReturnWrite ends the loan and writes its first n bytes.
+func (s *Stream) ReturnWrite(n int) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.reclaim(&s.writer, n); err != nil {
+		return 0, err
+	}
+	defer s.leave(&s.writer)
+	return s.send(n)
+}
+
+// ReadFrom has r fill the send ring, piece by piece, until r ends.
+func (s *Stream) ReadFrom(r io.Reader) (int64, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.enter(&s.writer); err != nil {
+		return 0, err
+	}
+	defer s.leave(&s.writer)
+	var total int64
+	for {
+		b, err := s.reserve(min(s.piece(), s.backlog.untilWrap()))
+		if err != nil {
+			return total, err
+		}
+		var n int
+		var readErr error
+		s.unlocked(func() { n, readErr = r.Read(b) })
+		if n < 0 || n > len(b) {
+			return total, errBadCount
+		}
+		n, err = s.send(n)
+		total += int64(n)
+		if err != nil {
+			return total, err
+		}
+		if readErr != nil {
+			return total, unlessEOF(readErr)
+		}
+	}
+}

@@ -1,0 +1,214 @@
+// Package ucma speaks to the kernel's RDMA connection manager.
+//
+// The kernel takes a command only from a thread that holds the very
+// credentials object that opened the device, and after any set*id call each
+// thread has its own. So one locked thread opens the device and writes every
+// command, and it moves all IDs to a new file when its credentials change. The
+// thread and the file exist for as long as there is an ID.
+package ucma
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/abi"
+)
+
+// channel is the thread and what it owns.
+type channel struct {
+	calls chan func()
+	ready chan struct{}
+	users int // guarded by shared
+
+	scratch scratch
+	file    *file
+	retired []*file        // files that may still hold IDs, during a move
+	ids     map[uint64]*ID // by cookie; the kernel reuses its handles at once
+	cookie  uint64
+}
+
+var shared struct {
+	sync.Mutex
+	channel *channel
+}
+
+// onThread runs f on the channel's thread, starting one if need be. The last
+// call to leave a channel without IDs stops it.
+func onThread(f func(*channel) error) error {
+	shared.Lock()
+	if shared.channel == nil {
+		shared.channel = &channel{calls: make(chan func()), ready: make(chan struct{}, 1), ids: map[uint64]*ID{}}
+		go shared.channel.serve()
+	}
+	c := shared.channel
+	c.users++
+	shared.Unlock()
+
+	result := make(chan error, 1)
+	c.calls <- func() {
+		err := f(c)
+		c.leave()
+		result <- err
+	}
+	return <-result
+}
+
+func (c *channel) leave() {
+	shared.Lock()
+	c.users--
+	idle := c.users == 0 && len(c.ids) == 0
+	if idle {
+		shared.channel = nil
+	}
+	shared.Unlock()
+	if idle {
+		c.retire()
+		c.closeRetired()
+		c.calls = nil
+	}
+}
+
+func (c *channel) serve() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for c.calls != nil {
+		select {
+		case call := <-c.calls:
+			call()
+		case <-c.ready:
+			c.pump()
+		}
+	}
+}
+
+// write sends one command to the current file, and fills in reply.
+func (c *channel) write(cmd abi.CMCmd, request, reply []byte) error {
+	if c.file == nil {
+		return syscall.EACCES // the remedy is the same: open the device
+	}
+	if err := c.file.write(c.scratch.encode(cmd, request, len(reply))); err != nil {
+		return err
+	}
+	copy(reply, c.scratch.reply[:])
+	return nil
+}
+
+// maxMoves bounds the credential changes that one operation outlasts.
+const maxMoves = 16
+
+// withCredentials runs f, and again after a move if the file turned it away.
+func (c *channel) withCredentials(f func() error) error {
+	err := f()
+	for range maxMoves {
+		if !c.stale(err) {
+			break
+		}
+		c.retire()
+		if c.file, err = openFile(c.ready); err != nil {
+			c.abandon(err)
+			return err
+		}
+		if err = c.move(); err == nil {
+			err = f()
+		}
+	}
+	return err
+}
+
+// stale tells a change of credentials from a command's own EACCES, such as that
+// for a privileged port. An empty write fails either way, but differently.
+func (c *channel) stale(err error) bool {
+	return errors.Is(err, syscall.EACCES) && (c.file == nil || errors.Is(c.file.write(nil), syscall.EACCES))
+}
+
+func (c *channel) retire() {
+	if c.file != nil {
+		c.retired = append(c.retired, c.file)
+		c.file = nil
+	}
+}
+
+func (c *channel) closeRetired() {
+	for _, f := range c.retired {
+		_ = f.close() // the descriptor is gone whatever close says
+	}
+	c.retired = nil
+}
+
+// move brings every ID to the current file.
+func (c *channel) move() error {
+	for _, id := range c.ids {
+		if err := c.adopt(id); err != nil {
+			return err
+		}
+	}
+	// A listener takes its unread requests along, but not their IDs. Those
+	// are adopted as the requests are read, while the old files are open.
+	if err := c.drain(); err != nil {
+		return err
+	}
+	c.closeRetired()
+	return nil
+}
+
+// adopt fetches id from whichever retired file has it. Only stale credentials
+// are an error: any other ID that stays behind has lost its device.
+func (c *channel) adopt(id *ID) error {
+	for _, old := range c.retired {
+		if id.orphan {
+			break
+		}
+		request := abi.CMMigrateID{Response: c.scratch.replyAddress(), ID: id.handle, FD: uint32(old.fd)}
+		err := c.write(abi.CMCmdMigrateID, bytesOf(&request), bytesOf(new(abi.CMMigrateResp)))
+		switch {
+		case err == nil:
+			return nil
+		case errors.Is(err, syscall.EACCES):
+			return err
+		case !errors.Is(err, syscall.ENOENT):
+			id.orphan = true
+			id.end(ErrDeviceRemoved)
+		}
+	}
+	return nil
+}
+
+// abandon ends every ID, when no command can reach them any more.
+func (c *channel) abandon(cause error) {
+	for _, id := range c.ids {
+		id.orphan = true
+		id.end(fmt.Errorf("connection manager lost: %w", cause))
+	}
+	c.closeRetired()
+}
+
+func (c *channel) pump() {
+	if c.file == nil {
+		return
+	}
+	if err := c.withCredentials(c.drain); err != nil {
+		c.retire()
+		c.abandon(err)
+	}
+}
+
+// drain hands out the events that the kernel holds.
+func (c *channel) drain() error {
+	for {
+		var raw abi.CMEventResp
+		request := abi.CMGetEvent{Response: c.scratch.replyAddress()}
+		err := c.write(abi.CMCmdGetEvent, bytesOf(&request), bytesOf(&raw))
+		if errors.Is(err, syscall.EAGAIN) {
+			return nil
+		}
+		if err == nil {
+			err = c.dispatch(&raw)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
