@@ -16,14 +16,27 @@ type emitter struct {
 	unit       *unit
 	body       bytes.Buffer
 	assertions bytes.Buffer
+	declared   []string
 }
 
 func (e *emitter) printf(format string, args ...any) { fmt.Fprintf(&e.body, format, args...) }
+
+// declare notes a package-level name and returns it.
+func (e *emitter) declare(name string) string {
+	e.declared = append(e.declared, name)
+	return name
+}
 
 func (e *emitter) file() ([]byte, error) {
 	for _, it := range e.spec.items {
 		if err := e.item(it); err != nil {
 			return nil, it.errorf("%w", err)
+		}
+	}
+	slices.Sort(e.declared)
+	for i := 1; i < len(e.declared); i++ {
+		if name := e.declared[i]; name == e.declared[i-1] {
+			return nil, fmt.Errorf("%s%s: %s is declared twice: give one a name or a prefix", e.spec.area, specSuffix, name)
 		}
 	}
 	out := fmt.Appendf(nil, header, e.spec.area+specSuffix)
@@ -61,7 +74,7 @@ func (e *emitter) item(it item) error {
 		e.enum(it, en)
 	case kindConst, kindExpr:
 		probe := e.unit.enums[probeName(it)]
-		e.printf("\n// %s is %s.\nconst %[1]s = %[3]s\n", it.goName, it.cName, probe.literal(probe.Val[0]))
+		e.printf("\n// %s is %s.\nconst %[1]s = %[3]s\n", e.declare(it.goName), it.cName, probe.literal(probe.Val[0]))
 	}
 	return nil
 }
@@ -72,19 +85,19 @@ func (e *emitter) enum(it item, en enum) {
 		cName = "the enum of " + it.cName
 	}
 	if it.underlying != "" {
-		e.printf("\n// %s is %s.\ntype %[1]s %[3]s\n", it.goName, cName, it.underlying)
+		e.printf("\n// %s is %s.\ntype %[1]s %[3]s\n", e.declare(it.goName), cName, it.underlying)
 	}
 	e.printf("\n// Members of %s.\nconst (\n", cName)
 	for _, m := range en.Val {
 		if !e.spec.omitted[m.Name] {
-			e.printf("%s %s = %s // %s\n", it.naming.goName(m.Name), it.goName, en.literal(m), m.Name)
+			e.printf("%s %s = %s // %s\n", e.declare(it.naming.goName(m.Name)), it.goName, en.literal(m), m.Name)
 		}
 	}
 	e.printf(")\n")
 }
 
 func (e *emitter) record(r *record) {
-	e.printf("\n// %s is %s.\ntype %[1]s struct {\n", r.name, r.cName)
+	e.printf("\n// %s is %s.\ntype %[1]s struct {\n", e.declare(r.name), r.cName)
 	fmt.Fprintf(&e.assertions, "_ = x[unsafe.Sizeof(%s{})-%d]\n", r.name, r.size)
 	if !slices.ContainsFunc(r.fields, func(f member) bool { return f.typ.align == r.align }) && r.align > 1 {
 		e.printf("_ [0]%s\n", integer("uint", r.align).name)
