@@ -1,0 +1,7 @@
+//go:build !unix
+
+package main
+
+import "os"
+
+func mayRead(*os.File) bool { return false }

@@ -1,0 +1,52 @@
+package vm
+
+import (
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goverbs/goverbs/internal/debian"
+)
+
+// kvmProbeTimeout is several times what a boot takes where KVM works.
+const kvmProbeTimeout = 10 * time.Second
+
+// kvmWorks reports whether KVM can run this guest. That /dev/kvm opens proves
+// nothing: under some hypervisors it then fails, or hangs. So a trial guest
+// boots, and the verdict is cached until the host reboots.
+func (g *guest) kvmWorks(ctx context.Context, qemu string) bool {
+	if unix.Access("/dev/kvm", unix.R_OK|unix.W_OK) != nil {
+		return false
+	}
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return false
+	}
+	dir, err := debian.Cached(ctx, filepath.Join("kvm", debian.Digest(string(boot), qemu)), func(dir string) error {
+		config := *g.Config
+		config.Accel, config.Timeout = KVM, kvmProbeTimeout
+		config.Args, config.Dir, config.Writable = []string{"true"}, "/", nil
+		config.Stdin, config.Stdout, config.Stderr, config.Console = nil, io.Discard, io.Discard, nil
+		trial := *g
+		trial.Config = &config
+		status, err := trial.run(ctx, qemu, nil)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil || status != 0:
+			g.notice("KVM cannot run a guest here; using software emulation")
+			return nil
+		default:
+			return os.WriteFile(filepath.Join(dir, "works"), nil, 0o644)
+		}
+	})
+	if err != nil {
+		return false
+	}
+	_, err = os.Stat(filepath.Join(dir, "works"))
+	return err == nil
+}
