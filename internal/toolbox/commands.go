@@ -1,8 +1,10 @@
-package main
+package toolbox
 
 // commands lists the toolbox in the order that help shows.
 func commands() []command {
 	return []command{
+		linkCommand(),
+		countersCommand(),
 		versionCommand(),
 	}
 }

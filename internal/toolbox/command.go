@@ -1,8 +1,7 @@
-package main
+package toolbox
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -138,10 +137,4 @@ func (c command) printHelp(w io.Writer, flags *flag.FlagSet) {
 	if defaults.Len() > 0 {
 		fmt.Fprintf(w, "\nFlags:\n%s", &defaults)
 	}
-}
-
-func printJSON[T any](w io.Writer, value T) error {
-	enc := json.NewEncoder(w)
-	enc.SetIndent("", "  ")
-	return enc.Encode(value)
 }

@@ -1,0 +1,108 @@
+package toolbox
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// maxDeviceName and maxNetdevName are the kernel's limits, in bytes.
+const (
+	maxDeviceName = 63
+	maxNetdevName = 15
+)
+
+func linkCommand() command {
+	return command{
+		name:    "link",
+		args:    "add NAME NETDEV | delete NAME",
+		maxArgs: 3,
+		summary: "make or remove a Soft-RoCE (rxe) device",
+		about: `An rxe device gives any network interface RDMA, in software:
+
+  goverbs link add rxe0 eth0
+
+Both forms need CAP_NET_ADMIN on the host.`,
+		setup: func(fs *flag.FlagSet) action {
+			force := fs.Bool("force", false, "delete a device that is open; this blocks until its users have closed it")
+			return func(_ context.Context, args []string, _ streams) error {
+				switch {
+				case len(args) == 3 && args[0] == "add":
+					return addLink(args[1], args[2])
+				case len(args) == 2 && args[0] == "delete":
+					return deleteLink(args[1], *force)
+				}
+				return usagef("want 'add NAME NETDEV' or 'delete NAME'")
+			}
+		},
+	}
+}
+
+func addLink(name, netdev string) error {
+	switch {
+	case name == "" || len(name) > maxDeviceName || strings.ContainsAny(name, "%/ "):
+		return usagef("a device name has 1 to %d bytes, and no space, '/' or '%%'", maxDeviceName)
+	case netdev == "" || len(netdev) > maxNetdevName:
+		return usagef("an interface name has 1 to %d bytes", maxNetdevName)
+	}
+	return explainLink("add "+name, kernel.AddLink(name, "rxe", netdev), map[syscall.Errno]string{
+		syscall.ENODEV:          "there is no network interface " + netdev,
+		syscall.EEXIST:          netdev + " already has an rxe device",
+		syscall.ENFILE:          "a device of that name exists",
+		syscall.EINVAL:          "the rxe driver is not there; load it with 'modprobe rdma_rxe'",
+		syscall.EPROTONOSUPPORT: "the kernel has no RDMA support loaded; load it with 'modprobe rdma_rxe'",
+		syscall.EPERM:           "this needs root (CAP_NET_ADMIN), and an interface that is no VLAN",
+	})
+}
+
+func deleteLink(name string, force bool) error {
+	nodes, err := kernel.Host().Nodes()
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(nodes, func(n kernel.Node) bool { return n.Name == name })
+	switch {
+	case i < 0:
+		return fmt.Errorf("delete %s: no such device; 'goverbs devices' lists them", name)
+	case nodes[i].Index < 0:
+		return fmt.Errorf("delete %s: RDMA netlink is not available here", name)
+	}
+	// The kernel would wait for them in a sleep that no signal ends.
+	if pids := processesUsing(nodes[i].Path); len(pids) > 0 && !force {
+		return fmt.Errorf("delete %s: it is open in process %s; end that, or use -force and wait for it",
+			name, strings.Join(pids, ", "))
+	}
+	return explainLink("delete "+name, kernel.DeleteLink(nodes[i].Index), map[syscall.Errno]string{
+		syscall.EINVAL: "only a software device can be deleted",
+		syscall.EPERM:  "this needs root (CAP_NET_ADMIN)",
+	})
+}
+
+func explainLink(op string, err error, causes map[syscall.Errno]string) error {
+	if err == nil {
+		return nil
+	}
+	if errno, _ := errors.AsType[syscall.Errno](err); causes[errno] != "" {
+		return fmt.Errorf("%s: %s (%w)", op, causes[errno], err)
+	}
+	return fmt.Errorf("%s: %w", op, err)
+}
+
+// processesUsing returns the ids of the visible processes that have path open.
+func processesUsing(path string) (pids []string) {
+	fds, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+	for _, fd := range fds {
+		if target, err := os.Readlink(fd); err == nil && target == path {
+			pids = append(pids, filepath.Base(filepath.Dir(filepath.Dir(fd))))
+		}
+	}
+	return slices.Compact(pids)
+}
