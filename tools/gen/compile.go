@@ -111,7 +111,7 @@ func (c compiler) compile(ctx context.Context, s *spec) (*unit, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	data, err := file.DWARF()
 	if err != nil {
 		return nil, err

@@ -73,7 +73,7 @@ func run(ctx context.Context, opts options) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(scratch)
+	defer func() { _ = os.RemoveAll(scratch) }()
 	cc, err := newCompiler(opts.trees, scratch)
 	if err != nil {
 		return err

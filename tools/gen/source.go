@@ -65,7 +65,7 @@ func fetchHeaders(ctx context.Context, archive debian.Archive, name string) (str
 		}
 		fmt.Fprintf(os.Stderr, "gen: fetching %s from %s\n", series, archive.Suite)
 		download := filepath.Join(dir, "package")
-		defer os.RemoveAll(download)
+		defer func() { _ = os.RemoveAll(download) }()
 		if err := archive.Extract(ctx, download, series); err != nil {
 			return err
 		}
