@@ -1,0 +1,44 @@
+package pretend
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/uverbs/ioctl"
+)
+
+// system is the kernel as uverbs sees it.
+type system struct{ kernel *Kernel }
+
+func (s system) Nodes() ([]kernel.Node, error) {
+	d := s.kernel.device
+	return []kernel.Node{{Name: d.Name, Index: -1, GUID: 1, Path: "/dev/infiniband/uverbs0", Driver: ioctl.DriverID(d.DriverID)}}, nil
+}
+
+func (s system) Open(kernel.Node) (kernel.File, error) {
+	c, fd, err := s.kernel.open()
+	if err != nil {
+		return nil, err
+	}
+	return file{c, fd}, nil
+}
+
+type file struct {
+	context *Context
+	fd      int
+}
+
+func (f file) Ioctl(request []byte) error {
+	if errno := f.context.ioctl(unsafe.Pointer(&request[0])); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func (f file) Mmap(offset int64, size int, prot kernel.Protection) ([]byte, error) {
+	return unix.Mmap(f.fd, offset, size, int(prot), unix.MAP_SHARED)
+}
+
+func (f file) Close() error { return unix.Close(f.fd) }

@@ -1,0 +1,24 @@
+package versus
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestRatioIgnoresSlowSpellsAndInterruptions(t *testing.T) {
+	ours := series{full: []float64{150, 350, 9000, 150, 150}, empty: []float64{50, 50, 50, 700, 50}}
+	theirs := series{full: []float64{300, 700, 300, 9000, 300}, empty: []float64{100, 100, 100, 100, 100}}
+	assert.InDelta(t, 10, median(ours.costs(10)), 1e-9)
+	assert.InDelta(t, 0.5, ratio(ours.costs(10), theirs.costs(10)), 1e-9)
+}
+
+var sink []byte
+
+func TestOneAllocationInASampleShows(t *testing.T) {
+	allocate := func(int) { sink = make([]byte, 64) }
+	count, _ := (&series{Side: Side{Run: allocate}}).allocations(256)
+	assert.Positive(t, count)
+	count, _ = (&series{Side: Side{Run: func(int) {}, Before: allocate, After: allocate}}).allocations(256)
+	assert.Zero(t, count)
+}
