@@ -110,7 +110,6 @@ func (c *Context) ioctl(request unsafe.Pointer) unix.Errno {
 		context:  c,
 		attrs:    unsafe.Slice((*C.struct_ib_uverbs_attr)(unsafe.Add(request, unsafe.Sizeof(*header))), header.num_attrs),
 	}
-	call.In, call.Out = call.Input(C.UVERBS_ATTR_UHW_IN), call.Output(C.UVERBS_ATTR_UHW_OUT)
 	err := call.serve()
 	if err == nil {
 		err = c.Driver.Serve(call)

@@ -67,12 +67,13 @@ var methods = map[method]handler{
 
 func (c *Call) serve() error {
 	m := method{c.ObjectID, c.MethodID}
-	if m == (method{C.UVERBS_OBJECT_DEVICE, C.UVERBS_METHOD_INVOKE_WRITE}) {
-		return c.invokeWrite()
-	}
 	if (m.object|m.id)&C.UVERBS_ID_NS_MASK != 0 {
 		c.Verb = DriverMethod
 		return nil
+	}
+	c.In, c.Out = c.Input(C.UVERBS_ATTR_UHW_IN), c.Output(C.UVERBS_ATTR_UHW_OUT)
+	if m == (method{C.UVERBS_OBJECT_DEVICE, C.UVERBS_METHOD_INVOKE_WRITE}) {
+		return c.invokeWrite()
 	}
 	h, ok := methods[m]
 	if !ok {

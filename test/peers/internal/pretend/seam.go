@@ -38,7 +38,11 @@ func (f file) Ioctl(request []byte) error {
 }
 
 func (f file) Mmap(offset int64, size int, prot kernel.Protection) ([]byte, error) {
-	return unix.Mmap(f.fd, offset, size, int(prot), unix.MAP_SHARED)
+	start, err := unix.MmapPtr(f.fd, offset, nil, uintptr(size), int(prot), unix.MAP_SHARED)
+	if err != nil {
+		return nil, err
+	}
+	return unsafe.Slice((*byte)(start), size), nil
 }
 
 func (f file) Close() error { return unix.Close(f.fd) }
