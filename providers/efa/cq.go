@@ -1,0 +1,146 @@
+package efa
+
+import (
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/mmio"
+)
+
+// The CQ doorbell holds the count of consumed entries in its low half. No kernel header has its
+// layout, since only user space rings it.
+const (
+	doorbellSequenceShift = 29
+	doorbellSequenceMask  = 3
+	doorbellArm           = 1 << 31
+)
+
+// A completionQueue is several rings, the sub-CQs. The device gives each work queue one of them.
+type completionQueue struct {
+	subs     []subCQ
+	first    int    // the sub-CQ that the next poll starts with
+	stride   uint32 // short entries in one entry
+	consumed uint16 // from all sub-CQs
+	doorbell *uint32
+	events   atomic.Uint32
+
+	queues []*requests // indexed by place
+	qpMask uint32
+	budget budget
+
+	handle kernel.Handle
+	memory mapper
+}
+
+type subCQ struct {
+	entries []abi.EFARXCDesc
+	next    uint32 // in short entries, and never wrapped, so that it also tells the phase
+}
+
+func (d *device) CreateCQ(spec kernel.CQSpec) (driver.CQ, error) {
+	limit := d.info.Attr.Base.MaxCQE
+	if spec.Depth < 1 || uint64(spec.Depth) > uint64(limit) {
+		return nil, fmt.Errorf("a depth of %d is outside the device's limits of 1 to %d", spec.Depth, limit)
+	}
+	cmd := abi.EFACreateCQ{CQEntrySize: shortEntrySize, NumSubCQs: d.context.SubCQsPerCQ}
+	if d.has(abi.EFAQueryDeviceCapsRDMAWrite) { // Only a long entry has the whole length of a write.
+		cmd.CQEntrySize = longEntrySize
+	}
+	if spec.Channel != nil {
+		cmd.Flags = abi.EFACreateCQWithCompletionChannel
+	}
+	depth := ceilPowerOfTwo(uint32(spec.Depth))
+	ring := min(2*depth, limit)
+	spec.Depth = int(ring)
+	var resp abi.EFACreateCQResp
+	created, err := d.kernel.CreateCQ(spec, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
+	if err != nil {
+		return nil, err
+	}
+	cq := &completionQueue{
+		subs: make([]subCQ, cmd.NumSubCQs), stride: cmd.CQEntrySize / shortEntrySize,
+		qpMask: ceilPowerOfTwo(min(d.info.Attr.Base.MaxQP, math.MaxUint16)) - 1,
+		handle: created.Handle, memory: mapper{kernel: d.kernel},
+	}
+	cq.budget.init(depth, ring)
+	if err := cq.mapRings(ring, &resp); err != nil {
+		_ = d.kernel.DestroyCQ(cq.handle) // The first error says more.
+		cq.Release()
+		return nil, err
+	}
+	return cq, nil
+}
+
+func (cq *completionQueue) mapRings(ring uint32, resp *abi.EFACreateCQResp) error {
+	each := ring * cq.stride
+	entries := mapArray[abi.EFARXCDesc](&cq.memory, "completion ring", resp.QMmapKey, 0, each*uint32(len(cq.subs)), kernel.Readable)
+	if resp.CompMask&abi.EFACreateCQRespDBOff != 0 {
+		cq.doorbell = cq.memory.doorbell(resp.DBMmapKey, resp.DBOff)
+	}
+	if cq.memory.err != nil {
+		return cq.memory.err
+	}
+	for i := range cq.subs {
+		cq.subs[i].entries, entries = entries[:each], entries[each:]
+	}
+	return nil
+}
+
+// place is where queues has a work queue. Only the low bits of a QP number are an index.
+func (cq *completionQueue) place(qp uint32, kind uint8) int {
+	const kinds = abi.EFACDescCommonQTypeMask>>queueKindShift + 1
+	return int(qp&cq.qpMask)*kinds + int(kind)
+}
+
+func (cq *completionQueue) attach(r *requests, qp uint32, kind uint8) {
+	if r.table == nil {
+		return
+	}
+	place := cq.place(qp, kind)
+	if missing := place + 1 - len(cq.queues); missing > 0 {
+		cq.queues = append(cq.queues, make([]*requests, missing)...)
+	}
+	r.qp, cq.queues[place] = qp, r
+	cq.budget.join(r)
+}
+
+func (cq *completionQueue) detach(r *requests, kind uint8) {
+	if r.table == nil {
+		return
+	}
+	// A new QP may have been given the place since this one was destroyed.
+	if place := cq.place(r.qp, kind); cq.queues[place] == r {
+		cq.queues[place] = nil
+	}
+	cq.budget.leave(r)
+}
+
+func (cq *completionQueue) ringDoorbell(arm uint32) {
+	mmio.Write32(cq.doorbell, arm|(cq.events.Load()&doorbellSequenceMask)<<doorbellSequenceShift|uint32(cq.consumed))
+}
+
+// Arm tells the device how many entries were consumed. If it has written more, it fires at once.
+func (cq *completionQueue) Arm(solicitedOnly bool) error {
+	switch {
+	case solicitedOnly:
+		return unsupported("EFA has no solicited events")
+	case cq.doorbell == nil:
+		return unsupported("the device gave this CQ no events")
+	}
+	cq.ringDoorbell(doorbellArm)
+	return nil
+}
+
+func (cq *completionQueue) Notified() { cq.events.Add(1) }
+
+func (cq *completionQueue) Handle() kernel.Handle { return cq.handle }
+
+func (cq *completionQueue) Depth() int { return cq.budget.depth }
+
+func (*completionQueue) Resize(int) error { return unsupported("EFA cannot resize a CQ") }
+
+func (cq *completionQueue) Release() { cq.memory.unmap() }

@@ -1,0 +1,190 @@
+package efa
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/mmio"
+)
+
+// retryForever is the RNR retry count of a device that cannot set another.
+const retryForever = 7
+
+type queuePair struct {
+	send sendQueue
+	recv recvQueue
+
+	device         *device
+	kernel         kernel.QP
+	sendCQ, recvCQ *completionQueue
+	memory         mapper
+
+	// The device wants a buffer with a valid key even in an empty read, write or receive. Those
+	// name none of the bytes of anchor.
+	anchor   *[8]byte
+	anchorMR kernel.Handle
+}
+
+// geometry is the size of a QP's rings, in descriptors.
+type geometry struct{ send, recv uint32 }
+
+func (d *device) measure(c abi.QPCap) (g geometry, err error) {
+	// Two slots at the least, because a batch must leave one free.
+	g.send = ceilPowerOfTwo(max(c.MaxSendWR, uint32(d.context.MinSQWR), 2))
+	if c.MaxSendWR > d.maxSendDepth() {
+		return g, fmt.Errorf("a send depth of %d is above the device's limit of %d", c.MaxSendWR, d.maxSendDepth())
+	}
+	buffers, limit := uint64(c.MaxRecvWR)*uint64(max(c.MaxRecvSGE, 1)), floorPowerOfTwo(min(d.limits.MaxRQWR, maxDepth))
+	if buffers > uint64(limit) {
+		return g, fmt.Errorf("%d receives of %d buffers each are above the device's limit of %d buffers in a queue",
+			c.MaxRecvWR, c.MaxRecvSGE, limit)
+	}
+	if buffers > 0 {
+		g.recv = ceilPowerOfTwo(uint32(buffers))
+	}
+	return g, nil
+}
+
+func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
+	if spec.Type != driver.UD && spec.Type != driver.SRD {
+		return nil, unsupported("EFA has only UD and SRD queue pairs")
+	}
+	g, err := d.measure(spec.Kernel.Cap)
+	if err != nil {
+		return nil, err
+	}
+	qp := &queuePair{device: d, memory: mapper{kernel: d.kernel}, anchor: new([8]byte)}
+	qp.sendCQ, _ = spec.SendCQ.(*completionQueue)
+	qp.recvCQ, _ = spec.RecvCQ.(*completionQueue)
+	if err := qp.registerAnchor(spec.PD); err != nil {
+		return nil, err
+	}
+	resp, err := qp.create(spec.Kernel, g)
+	if err != nil {
+		_ = d.kernel.DestroyMR(qp.anchorMR) // The first error says more.
+		return nil, err
+	}
+	qp.setUpSend(spec.Kernel.Cap.MaxSendWR, g.send, &resp)
+	qp.setUpRecv(spec.Kernel.Cap.MaxRecvWR, g.recv, &resp)
+	if err := qp.memory.err; err != nil {
+		_ = qp.Destroy() // Likewise.
+		qp.Release()
+		return nil, err
+	}
+	if spec.Type == driver.UD {
+		qp.recv.recvFlags = driver.HasHeaderRoom
+	}
+	return qp, nil
+}
+
+func (qp *queuePair) registerAnchor(pd driver.PD) error {
+	address := kernel.Address(qp.anchor[:])
+	mr, err := qp.device.kernel.RegisterMR(kernel.MRSpec{
+		PD: pd.Handle, Start: address, IOVA: address, Length: uint64(len(qp.anchor)), Access: abi.AccessLocalWrite,
+	})
+	if err != nil {
+		return fmt.Errorf("register the one page that a queue pair locks in memory: %w", err)
+	}
+	qp.anchorMR = mr.Handle
+	qp.send.nothing = driver.SGE{Addr: address, Key: mr.LKey}
+	qp.recv.nothing = qp.send.nothing
+	return nil
+}
+
+func (qp *queuePair) create(spec kernel.QPSpec, g geometry) (resp abi.EFACreateQPResp, err error) {
+	spec.Cap.MaxSendWR, spec.Cap.MaxRecvWR = g.send, g.recv/max(spec.Cap.MaxRecvSGE, 1)
+	cmd := abi.EFACreateQP{
+		SQRingSize: g.send * sendDescriptorSize, RQRingSize: g.recv * recvDescriptorSize,
+		DriverQPType: abi.EFAQPDriverTypeSRD, // UD ignores it.
+	}
+	qp.kernel, err = qp.device.kernel.CreateQP(spec, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
+	return resp, err
+}
+
+func (qp *queuePair) setUpSend(depth, slots uint32, resp *abi.EFACreateQPResp) {
+	if depth == 0 {
+		return
+	}
+	q, context := &qp.send, &qp.device.context
+	q.init(depth)
+	q.staged = make([]mmio.Block, depth)
+	q.ring = mapArray[mmio.Block](&qp.memory, "send ring", resp.LLQDescMmapKey, resp.LLQDescOffset, slots, kernel.Writable)
+	q.doorbell = qp.memory.doorbell(resp.SQDBMmapKey, resp.SQDBOffset)
+	q.maxBatch = math.MaxUint16
+	if context.MaxTXBatch != 0 {
+		q.maxBatch = int(context.MaxTXBatch)
+	}
+	if context.MinSQWR != 0 { // Such a device cannot take a whole ring at one doorbell.
+		q.maxBatch = min(q.maxBatch, int(slots)-1)
+	}
+}
+
+func (qp *queuePair) setUpRecv(depth, slots uint32, resp *abi.EFACreateQPResp) {
+	if depth == 0 {
+		return
+	}
+	q := &qp.recv
+	q.init(depth)
+	q.ring = mapArray[abi.EFARXDesc](&qp.memory, "receive ring", resp.RQMmapKey, 0, slots, kernel.Writable)
+	q.doorbell = qp.memory.doorbell(resp.RQDBMmapKey, resp.RQDBOffset)
+}
+
+func (qp *queuePair) Handle() kernel.Handle { return qp.kernel.Handle }
+
+func (qp *queuePair) Number() uint32 { return qp.kernel.Number }
+
+func (qp *queuePair) SendQueue() driver.SendQueue {
+	if qp.send.table == nil {
+		return nil
+	}
+	return &qp.send
+}
+
+func (qp *queuePair) RecvQueue() driver.RecvQueue {
+	if qp.recv.table == nil {
+		return nil
+	}
+	return &qp.recv
+}
+
+func (qp *queuePair) Modify(attr *kernel.QPAttr) error {
+	a := *attr
+	if a.Mask&kernel.MaskRNRRetries != 0 && !qp.device.has(abi.EFAQueryDeviceCapsRNRRetry) {
+		if a.RNRRetries != retryForever {
+			return unsupported("this EFA cannot limit RNR retries")
+		}
+		a.Mask &^= kernel.MaskRNRRetries
+	}
+	return qp.device.kernel.ModifyQP(qp.kernel.Handle, &a, kernel.Payload{})
+}
+
+func (qp *queuePair) Attach() {
+	qp.sendCQ.attach(&qp.send.requests, qp.Number(), abi.EFASendQueue)
+	qp.recvCQ.attach(&qp.recv.requests, qp.Number(), abi.EFARecvQueue)
+}
+
+func (qp *queuePair) Detach() {
+	qp.sendCQ.detach(&qp.send.requests, abi.EFASendQueue)
+	qp.recvCQ.detach(&qp.recv.requests, abi.EFARecvQueue)
+}
+
+func (qp *queuePair) Reset() {
+	qp.send.reset()
+	qp.recv.reset()
+	qp.send.pending, qp.recv.produced = 0, 0
+}
+
+func (qp *queuePair) Destroy() error {
+	if err := qp.device.kernel.DestroyQP(qp.kernel.Handle); err != nil {
+		return err
+	}
+	// An error here would make the caller destroy the QP's handle again, which by then may be
+	// another object's. A registration that stays behind shows when its PD is closed.
+	_ = qp.device.kernel.DestroyMR(qp.anchorMR)
+	return nil
+}
+
+func (qp *queuePair) Release() { qp.memory.unmap() }
