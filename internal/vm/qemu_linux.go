@@ -62,7 +62,10 @@ func (g *guest) kernelArgs() string {
 		// The rest only saves time.
 		"mitigations=off", "nokaslr", "audit=0", "lsm=capability", "cryptomgr.notests", "init_on_alloc=0",
 		"rcupdate.rcu_expedited=1", "rcupdate.rcu_normal_after_boot=0",
-		"initcall_blacklist=" + strings.Join(skippedInitcalls, ","),
+		"rodata=off",
+	}
+	if g.kernel.Archive != (debian.Archive{}) {
+		args = append(args, "initcall_blacklist="+strings.Join(skippedInitcalls, ","))
 	}
 	if g.Console == nil {
 		args = append(args, "loglevel=5") // warnings and worse
@@ -80,14 +83,16 @@ func (g *guest) kernelArgs() string {
 	return strings.Join(args, " ")
 }
 
-// skippedInitcalls are slow under emulation, and serve only tracing and signatures.
-var skippedInitcalls = []string{"none"}
+// skippedInitcalls are slow under emulation, and serve only keys, signatures and BPF.
+var skippedInitcalls = []string{
+	"jent_mod_init", "crypto_kdf108_init", "init_encrypted", "load_system_certificate_list", "bpf_tcp_ca_kfunc_init",
+}
 
 func (g *guest) qemuArgs(transport pci.Transport) []string {
 	args := append(g.machineArgs(transport),
 		"-cpu", g.cpu(), "-smp", strconv.Itoa(g.CPUs),
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot",
-		"-kernel", g.kernel.image, "-initrd", fmt.Sprint("/proc/self/fd/", fdRAMDisk), "-append", g.kernelArgs(),
+		"-kernel", g.kernel.image, "-initrd", fmt.Sprint("/proc/self/fd/", fdRAMDisk), "-append", g.kernelArgs()+" "+g.Append,
 		"-chardev", fmt.Sprint("socket,id=console,fd=", fdConsole), "-serial", "chardev:console",
 		"-device", "virtio-serial-pci,max_ports=4")
 	for i, fd := range []int{fdStdout, fdStderr, fdStdin} {

@@ -76,6 +76,7 @@ const (
 type Config struct {
 	Kernel    string // a series, or the path of an image
 	Modules   string // the modules of an image; empty to search for them
+	Append    string // more for the kernel's command line
 	Device    Device
 	Arch      debian.Arch // empty for the program's own
 	Pages     Pages

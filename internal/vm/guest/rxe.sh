@@ -15,6 +15,9 @@ cross() {
 		echo "rule add pref 10 from $address to $address table local"
 		echo "rule add pref 20 iif lo to $address table 100"
 	done
+	# rdma_cm checks the way back to a peer by a lookup that names only the link.
+	echo "rule add pref 20 oif veth0 from $1 to $2 table 100"
+	echo "rule add pref 20 oif veth1 from $2 to $1 table 100"
 }
 mkdir /run/verbsvm
 echo "route replace 192.0.2.2 dev veth0 src 192.0.2.1 table 100

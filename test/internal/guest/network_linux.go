@@ -1,0 +1,89 @@
+package guest
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+// KernelAtLeast reports whether the running kernel is of that version or a later one.
+func KernelAtLeast(major, minor int) bool {
+	var name unix.Utsname
+	var haveMajor, haveMinor int
+	_ = unix.Uname(&name) // fails only for a bad pointer
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &haveMajor, &haveMinor)
+	return haveMajor > major || haveMajor == major && haveMinor >= minor
+}
+
+// Run runs a command, such as ip, tc, rdma or modprobe, that must succeed. It
+// returns what the command printed on both streams.
+func Run(tb testing.TB, name string, args ...string) string {
+	tb.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience) // not the test's: cleanups run commands too
+	defer cancel()
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.WaitDelay = Patience
+	out, err := cmd.CombinedOutput()
+	require.NoError(tb, err, "%s\n%s", cmd, out)
+	return string(out)
+}
+
+// Netem impairs what the given ends send, or both if none is given, until the
+// test ends or off is called. The impairment is in tc's words: "loss 5% delay 1ms".
+// It hits TCP between the ends too, but not traffic within one device.
+func Netem(tb testing.TB, impairment string, ends ...End) (off func()) {
+	tb.Helper()
+	Require(tb)
+	if len(ends) == 0 {
+		ends = []End{A, B}
+	}
+	for _, end := range ends {
+		Run(tb, "tc", append([]string{"qdisc", "replace", "dev", end.Link, "root", "netem"}, strings.Fields(impairment)...)...)
+	}
+	off = sync.OnceFunc(func() {
+		for _, end := range ends {
+			Run(tb, "tc", "qdisc", "replace", "dev", end.Link, "root", "noqueue")
+		}
+	})
+	tb.Cleanup(off)
+	return off
+}
+
+// LinkDown takes an end's link down until the test ends or up is called, which
+// also restores the routes that went with it.
+func LinkDown(tb testing.TB, end End) (up func()) {
+	tb.Helper()
+	Require(tb)
+	Run(tb, "ip", "link", "set", end.Link, "down")
+	up = sync.OnceFunc(func() {
+		Run(tb, "ip", "link", "set", end.Link, "up")
+		Await(tb, "the routes between the ends", func() bool {
+			return exec.CommandContext(context.Background(), "ip", "-batch", "/run/verbsvm/routes").Run() == nil
+		})
+	})
+	tb.Cleanup(up)
+	return up
+}
+
+// Sent returns the number of packets that have left an end for the other.
+func Sent(tb testing.TB, end End) uint64 {
+	tb.Helper()
+	n, err := strconv.ParseUint(strings.TrimSpace(readFile(tb, "/sys/class/net/"+end.Link+"/statistics/tx_packets")), 10, 64)
+	require.NoError(tb, err)
+	return n
+}
+
+func readFile(tb testing.TB, path string) string {
+	tb.Helper()
+	text, err := os.ReadFile(path)
+	require.NoError(tb, err)
+	return string(text)
+}
