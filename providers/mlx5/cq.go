@@ -1,0 +1,234 @@
+package mlx5
+
+import (
+	"fmt"
+	"math"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/mmio"
+	"github.com/goverbs/goverbs/uverbs/ioctl"
+)
+
+const (
+	opcodeShift = 4 // of a completion entry's last byte
+
+	maxCQEntries = numberMask + 1
+
+	// The device tells a new request for an event from a repeated one by the
+	// count of events that software has seen.
+	armCountShift = 28
+	armCountMask  = 3
+)
+
+// A cqRing is a ring of completion entries (CQEs).
+type cqRing struct {
+	ring
+	entries uint32
+	stride  uint32 // of 128 bytes, the second half is the entry
+}
+
+func newCQRing(depth int, stride uint32) (r cqRing, memory []byte, err error) {
+	if depth >= maxCQEntries {
+		return r, nil, tooLarge("depth", depth, maxCQEntries-1)
+	}
+	entries := powerOfTwo(depth + 1)
+	if memory, err = mapPages(entries * int(stride)); err != nil {
+		return r, nil, err
+	}
+	r = cqRing{ringOf(memory[:entries*int(stride)]), uint32(entries), stride}
+	for n := range r.entries {
+		r.entry(n).OpOwn = abi.Mlx5CQEInvalid << opcodeShift
+	}
+	return r, memory, nil
+}
+
+func (r *cqRing) entry(n uint32) *abi.Mlx5CQE64 { return r.cqe((n+1)*r.stride - cqeSize) }
+
+// owner returns the owner bit of entry n, which the device flips on each lap.
+func (r *cqRing) owner(n uint32) uint32 {
+	if n&r.entries != 0 {
+		return abi.Mlx5CQEOwnerMask
+	}
+	return 0
+}
+
+// opcode returns that of entry n, which is at e, or Mlx5CQEInvalid if the device
+// has not yet written it.
+func (r *cqRing) opcode(n uint32, e *abi.Mlx5CQE64) uint32 {
+	last := ownership(e)
+	if last&abi.Mlx5CQEOwnerMask != r.owner(n) {
+		return abi.Mlx5CQEInvalid
+	}
+	return last >> opcodeShift
+}
+
+type cq struct {
+	ring      cqRing
+	consumed  uint32
+	record    *record
+	keyOffset uintptr // where an entry has its key
+	timeMask  uint64  // zero without timestamps
+	senders   directory[sendQueue]
+	receivers directory[receiver]
+
+	device *device
+	handle kernel.Handle
+	number uint32
+	memory []byte
+	events atomic.Uint32
+}
+
+func (d *device) CreateCQ(s kernel.CQSpec) (driver.CQ, error) {
+	c := &cq{device: d, keyOffset: cqeQPOffset, senders: newDirectory[sendQueue](), receivers: newDirectory[receiver]()}
+	if d.indexed() {
+		c.keyOffset = cqeIndexOffset
+	}
+	if s.Timestamps {
+		c.timeMask = math.MaxUint64
+	}
+	if err := c.create(s); err != nil {
+		c.Release()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *cq) create(s kernel.CQSpec) (err error) {
+	d := c.device
+	if c.ring, c.memory, err = newCQRing(s.Depth, d.cqeSize); err != nil {
+		return err
+	}
+	if c.record, err = d.records.get(); err != nil {
+		return err
+	}
+	cmd := abi.Mlx5CreateCQ{BufAddr: kernel.Address(c.memory), DBAddr: addressOf(c.record), CQESize: d.cqeSize}
+	var resp abi.Mlx5CreateCQResp
+	payload := kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)}
+	if page := d.uars.plain.page; page <= math.MaxUint16 {
+		cmd.Flags, cmd.UARPageIndex = abi.Mlx5CreateCQFlagsUARPageIndex, uint16(page)
+	} else {
+		payload.Attrs = []ioctl.Attr{ioctl.In(abi.Mlx5AttrCreateCQUARIndex, kernel.Bytes(&page))}
+	}
+	s.Depth = c.Depth()
+	created, err := d.kernel.CreateCQ(s, payload)
+	c.handle, c.number = created.Handle, resp.CQN
+	return err
+}
+
+func (c *cq) Handle() kernel.Handle { return c.handle }
+func (c *cq) Depth() int            { return int(c.ring.entries) - 1 }
+
+// Arm tells the device how far we have polled, so that it raises the event at
+// once if an entry came since. The record goes first: the device falls back on
+// it, and would otherwise find the last request there. The barrier after the
+// register keeps a later request, from another CPU, from overtaking this one.
+func (c *cq) Arm(solicitedOnly bool) error {
+	request := c.events.Load()&armCountMask<<armCountShift | c.consumed&numberMask
+	if solicitedOnly {
+		request |= abi.Mlx5CQDBReqNotSol
+	}
+	doorbell := abi.ToBE64(uint64(request)<<32 | uint64(c.number))
+	mmio.Ring(&c.record[recordArmed], uint32(abi.ToBE32(request)), c.device.uars.arm, uint64(doorbell))
+	return nil
+}
+
+func (c *cq) Notified() { c.events.Add(1) }
+
+// publish gives polled entries back. The barrier in Publish keeps the device
+// from overwriting one that is still being read.
+func (c *cq) publish() {
+	mmio.Publish(&c.record[recordConsumed], uint32(abi.ToBE32(c.consumed&numberMask)))
+}
+
+func (c *cq) Resize(depth int) error {
+	if powerOfTwo(depth+1) == int(c.ring.entries) {
+		return nil
+	}
+	if held, _ := c.unpolled(); int(held) > depth {
+		return fmt.Errorf("the queue holds %d completions, more than a depth of %d: %w", held, depth, syscall.EINVAL)
+	}
+	next, memory, err := newCQRing(depth, c.ring.stride)
+	if err != nil {
+		return err
+	}
+	cmd := abi.Mlx5ResizeCQ{BufAddr: kernel.Address(memory), CQESize: uint16(next.stride)}
+	if _, err := c.device.kernel.ResizeCQ(c.handle, int(next.entries)-1, kernel.Payload{In: kernel.Bytes(&cmd)}); err != nil {
+		kernel.Unmap(memory)
+		return err
+	}
+	err = c.moveEntries(&next)
+	kernel.Unmap(c.memory)
+	c.ring, c.memory = next, memory
+	return err
+}
+
+// unpolled counts the entries that wait in the ring, and reports whether the
+// mark of a resize follows them.
+func (c *cq) unpolled() (count uint32, resized bool) {
+	for ; count < c.ring.entries; count++ {
+		n := c.consumed + count
+		switch c.ring.opcode(n, c.ring.entry(n)) {
+		case abi.Mlx5CQEInvalid:
+			return count, false
+		case abi.Mlx5CQEResizeCQ:
+			return count, true
+		}
+	}
+	return count, false
+}
+
+// moveEntries carries unpolled entries over to the new ring. The device ends the
+// old one with a mark and counts on in the new one, so each entry moves up by
+// one to close the gap.
+func (c *cq) moveEntries(next *cqRing) error {
+	count, resized := c.unpolled()
+	if !resized || count >= next.entries {
+		return fmt.Errorf("completions were lost while the queue was resized: %w", driver.ErrCorrupt)
+	}
+	for i := range count {
+		n := c.consumed + i
+		moved := next.entry(n + 1)
+		*moved = *c.ring.entry(n)
+		moved.OpOwn = moved.OpOwn&^abi.Mlx5CQEOwnerMask | uint8(next.owner(n+1))
+	}
+	c.consumed++
+	c.publish()
+	return nil
+}
+
+func (c *cq) Release() {
+	c.device.records.put(c.record)
+	kernel.Unmap(c.memory)
+}
+
+// A directory finds the queues that complete on a CQ. It remembers the last one,
+// because completions come in runs.
+type directory[T any] struct {
+	lastKey key
+	last    *T
+	all     map[key]*T
+}
+
+func newDirectory[T any]() directory[T] { return directory[T]{lastKey: noKey, all: map[key]*T{}} }
+
+// find returns nil for an unknown key.
+func (d *directory[T]) find(k key) *T {
+	if k != d.lastKey {
+		d.lastKey, d.last = k, d.all[k]
+	}
+	return d.last
+}
+
+func (d *directory[T]) add(k key, queue *T) {
+	d.all[k] = queue
+	d.lastKey, d.last = noKey, nil
+}
+
+func (d *directory[T]) remove(k key) {
+	delete(d.all, k)
+	d.lastKey, d.last = noKey, nil
+}

@@ -1,0 +1,87 @@
+package mlx5
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/mmio"
+	"github.com/goverbs/goverbs/uverbs/ioctl"
+)
+
+// wordSize is the only size in which the device's memory can be accessed.
+const wordSize = 4
+
+// mapOffset returns the offset at which mlx5_ib maps page index of a kind.
+func mapOffset(command uint8, index uint16) uint64 {
+	const highIndexShift = 2 * abi.Mlx5MmapCmdShift // the command lies between the index's bytes
+	page := uint64(index>>8)<<highIndexShift | uint64(command)<<abi.Mlx5MmapCmdShift | uint64(index&math.MaxUint8)
+	return page * uint64(os.Getpagesize())
+}
+
+// A deviceMemory is a piece of the adapter's own memory.
+type deviceMemory struct {
+	handle  kernel.Handle
+	mapping []byte
+	start   int
+}
+
+func (d *device) AllocMemory(size int) (driver.Memory, error) {
+	var start uint64
+	var index uint16
+	handle, err := d.kernel.AllocDM(uint64(size), 0, kernel.Payload{Attrs: []ioctl.Attr{
+		ioctl.Const(abi.Mlx5AttrAllocDMReqType, abi.Mlx5DMTypeMemic),
+		ioctl.Out(abi.Mlx5AttrAllocDMRespStartOffset, kernel.Bytes(&start)),
+		ioctl.Out(abi.Mlx5AttrAllocDMRespPageIndex, kernel.Bytes(&index)),
+	}})
+	if err != nil {
+		return nil, err
+	}
+	m := &deviceMemory{handle: handle, start: int(start)}
+	length := roundUp(m.start+size, os.Getpagesize())
+	if m.mapping, err = d.kernel.Mmap(mapOffset(abi.Mlx5MmapDeviceMem, index), length, kernel.Readable|kernel.Writable); err != nil {
+		return nil, errors.Join(fmt.Errorf("map device memory: %w", err), d.kernel.DestroyDM(handle))
+	}
+	return m, nil
+}
+
+func (m *deviceMemory) Handle() kernel.Handle { return m.handle }
+
+// word returns the word that holds a byte, and the byte's place in it.
+func (m *deviceMemory) word(offset int) (word *uint32, skip int) {
+	offset += m.start
+	skip = offset % wordSize
+	return view[uint32](m.mapping, offset-skip), skip
+}
+
+func (m *deviceMemory) Read(p []byte, offset int) {
+	var bytes [wordSize]byte
+	for done := 0; done < len(p); {
+		word, skip := m.word(offset + done)
+		binary.NativeEndian.PutUint32(bytes[:], mmio.Read32(word))
+		done += copy(p[done:], bytes[skip:])
+	}
+}
+
+// Write reads a word that it changes only in part, and writes it back.
+func (m *deviceMemory) Write(p []byte, offset int) {
+	var bytes [wordSize]byte
+	for done := 0; done < len(p); {
+		word, skip := m.word(offset + done)
+		if skip > 0 || len(p)-done < wordSize {
+			binary.NativeEndian.PutUint32(bytes[:], mmio.Read32(word))
+		}
+		done += copy(bytes[skip:], p[done:])
+		mmio.Write32(word, binary.NativeEndian.Uint32(bytes[:]))
+	}
+	// Or a doorbell, through write-combining memory, could overtake the data
+	// that its request sends.
+	mmio.FlushWrites()
+}
+
+func (m *deviceMemory) Release() { kernel.Unmap(m.mapping) }

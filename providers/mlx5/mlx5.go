@@ -1,0 +1,157 @@
+// Package mlx5 is the provider for NVIDIA ConnectX-4 and later adapters, on
+// InfiniBand and RoCE. Package uverbs picks it for every device of the kernel's
+// mlx5_ib driver, so programs have no need to import it.
+//
+// It posts, polls and arms without a system call. Opening a device reads two
+// environment variables, which mean what they mean to libmlx5:
+//
+//	MLX5_SHUT_UP_BF=1   ring plain doorbells, never BlueFlame
+//	MLX5_CQE_SIZE=128   use 128-byte completion entries, not 64-byte ones
+package mlx5
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// Provider returns the provider, for package uverbs.
+func Provider() driver.Provider { return driver.NewProvider(open, nil) }
+
+// A device is an open adapter.
+type device struct {
+	clock
+
+	kernel  *kernel.Context
+	context abi.Mlx5AllocUcontextResp
+	info    driver.Info
+	cqeSize uint32
+
+	uars    uarPool
+	records recordPool
+	keys    keyPool
+}
+
+var (
+	_ driver.Clock           = (*device)(nil)
+	_ driver.MemoryAllocator = (*device)(nil)
+)
+
+func open(k *kernel.Context) (driver.Device, error) {
+	d := &device{kernel: k}
+	var err error
+	if d.cqeSize, err = cqeSizeFromEnvironment(); err != nil {
+		return nil, err
+	}
+	if err := d.getContext(); err != nil {
+		return nil, err
+	}
+	if err := d.query(); err != nil {
+		return nil, err
+	}
+	if err := d.uars.open(k, &d.context, blueFlameWanted()); err != nil {
+		return nil, err
+	}
+	d.records.stride = max(int(d.context.CacheLineSize), blockSize)
+	d.clock.open(k, &d.context)
+	return d, nil
+}
+
+func cqeSizeFromEnvironment() (uint32, error) {
+	switch size := os.Getenv("MLX5_CQE_SIZE"); size {
+	case "", "64":
+		return cqeSize, nil
+	case "128":
+		return 2 * cqeSize, nil
+	default:
+		return 0, fmt.Errorf("MLX5_CQE_SIZE is %q, and must be 64 or 128", size)
+	}
+}
+
+func blueFlameWanted() bool {
+	off := os.Getenv("MLX5_SHUT_UP_BF")
+	return off == "" || off == "0"
+}
+
+func (d *device) getContext() (err error) {
+	request := abi.Mlx5AllocUcontextReqV2{
+		TotalNumBFRegs:      ownRegisters + sharedRegisters,
+		NumLowLatencyBFRegs: ownRegisters,
+		MaxCQEVersion:       abi.Mlx5CQEVersionV1,
+		LibCaps:             abi.Mlx5LibCap4kUAR | abi.Mlx5LibCapDynUAR,
+	}
+	d.info.Context, err = d.kernel.GetContext(kernel.Payload{In: kernel.Bytes(&request), Out: kernel.Bytes(&d.context)})
+	switch {
+	case err != nil:
+		return err
+	case d.context.TotBFRegs != 0:
+		return fmt.Errorf("this kernel's mlx5_ib cannot allocate doorbell pages on demand: %w", errors.ErrUnsupported)
+	case d.context.CQEVersion > abi.Mlx5CQEVersionV1:
+		return fmt.Errorf("completion entries of version %d: %w", d.context.CQEVersion, errors.ErrUnsupported)
+	}
+	return nil
+}
+
+func (d *device) query() (err error) {
+	var extra abi.Mlx5QueryDeviceResp
+	if d.info.Attr, err = d.kernel.QueryDevice(kernel.Payload{Out: kernel.Bytes(&extra)}); err != nil {
+		return err
+	}
+	d.info.Features = d.features()
+	d.info.MaxInline = d.limits().maxInline()
+	if d.info.Features&driver.FeatureRawPacket == 0 {
+		return nil
+	}
+	if d.context.EthMinInline != abi.Mlx5UserInlineModeNone {
+		d.info.MinRawHeader = linkHeaderSize
+	}
+	if extra.TSOCaps.SupportedQpts&(1<<abi.QPTypeRawPacket) != 0 && extra.TSOCaps.MaxTSO > 0 {
+		d.info.Features |= driver.FeatureTSO
+		d.info.MaxTSO = int(extra.TSOCaps.MaxTSO)
+	}
+	return nil
+}
+
+func (d *device) features() driver.Features {
+	const (
+		// The kernel does not announce DC, CQ resize or dma-buf. Where
+		// one is missing, the command that needs it says so.
+		always = driver.FeatureRC | driver.FeatureUC | driver.FeatureUD | driver.FeatureDC |
+			driver.FeatureRead | driver.FeatureWrite |
+			driver.FeatureUnsignaled | driver.FeatureFence | driver.FeatureSolicited |
+			driver.FeatureCQEvents | driver.FeatureCQResize | driver.FeatureReregister | driver.FeatureDMABuf
+		never = driver.FeatureSRQResize | driver.FeatureAtomicWrite | driver.FeatureFlush
+	)
+	features := driver.Reported(&d.info.Attr)&^never | always
+	ethernet := d.context.EthMinInline != abi.Mlx5UserInlineModeNa
+	if ethernet && d.indexed() {
+		return features | driver.FeatureRawPacket
+	}
+	return features &^ (driver.FeatureChecksum | driver.FeatureFlowSteering)
+}
+
+// indexed reports whether completions carry an index of our choosing. Those of
+// version 0 carry only the numbers that the device chose.
+func (d *device) indexed() bool { return d.context.CQEVersion == abi.Mlx5CQEVersionV1 }
+
+func (d *device) Info() driver.Info { return d.info }
+
+func (d *device) AllocPD() (driver.PD, error) {
+	var resp abi.Mlx5AllocPDResp
+	handle, err := d.kernel.AllocPD(kernel.Payload{Out: kernel.Bytes(&resp)})
+	return driver.PD{Handle: handle, Number: resp.PDN}, err
+}
+
+func (d *device) AllocMW(pd driver.PD, t kernel.MWType) (kernel.MW, error) {
+	return d.kernel.AllocMW(pd.Handle, t, kernel.Payload{})
+}
+
+func (d *device) Release() {
+	d.clock.release()
+	d.uars.release()
+	d.records.release()
+}

@@ -1,0 +1,206 @@
+package mlx5
+
+import (
+	"os"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// eceVersion1 lets firmware that has them negotiate connection options.
+const eceVersion1 = 1 << 28
+
+type qp struct {
+	device *device
+	kind   driver.QPType
+	handle kernel.Handle
+	key    key
+
+	memory   []byte // both rings
+	record   *record
+	register *register
+
+	send           *sendQueue
+	receiver       receiver
+	sendCQ, recvCQ *cq
+}
+
+func (d *device) CreateQP(s driver.QPSpec) (driver.QP, error) {
+	q := &qp{device: d, kind: s.Type, key: noKey}
+	q.sendCQ, _ = s.SendCQ.(*cq)
+	q.recvCQ, _ = s.RecvCQ.(*cq)
+	q.receiver.shared, _ = s.SRQ.(*srq)
+	q.receiver.kind = s.Type
+	if err := q.create(&s); err != nil {
+		q.send = nil
+		q.Release()
+		return nil, err
+	}
+	return q, nil
+}
+
+func (q *qp) create(s *driver.QPSpec) error {
+	d := q.device
+	if d.indexed() {
+		q.key = d.keys.index()
+	}
+	// Scatter-to-CQE stays off. It has software copy small messages to the
+	// buffer's address, which need not be an address in this process.
+	cmd := abi.Mlx5CreateQP{Uidx: q.key.userIndex()}
+	if d.context.CompMask&abi.Mlx5AllocUcontextRespMaskECE != 0 {
+		cmd.ECEOptions = eceVersion1
+	}
+	if q.kind == driver.DCTarget {
+		cmd.Flags, *cmd.AccessKey() = abi.Mlx5QPFlagTypeDCT, s.DCKey
+	} else if err := q.makeQueues(s, &cmd); err != nil {
+		return err
+	}
+	var resp abi.Mlx5CreateQPResp
+	created, err := d.kernel.CreateQP(s.Kernel, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
+	if err != nil {
+		return err
+	}
+	q.handle = created.Handle
+	if q.kind != driver.DCTarget {
+		q.setNumber(created.Number)
+	}
+	return nil
+}
+
+// makeQueues allocates the rings and doorbells, and describes them in cmd.
+func (q *qp) makeQueues(s *driver.QPSpec, cmd *abi.Mlx5CreateQP) error {
+	d := q.device
+	g, err := d.limits().geometry(s)
+	if err != nil {
+		return err
+	}
+	// The send ring follows the receive ring. A raw packet QP is two objects
+	// to the device, and each starts on a page.
+	sendStart := g.recvBytes()
+	if q.kind == driver.RawPacket {
+		sendStart = roundUp(sendStart, os.Getpagesize())
+	}
+	if q.memory, err = mapPages(sendStart + g.sendBytes()); err != nil {
+		return err
+	}
+	if q.record, err = d.records.get(); err != nil {
+		return err
+	}
+	if g.recvEntries > 0 {
+		q.receiver.own = newRecvQueue(s, q.memory[:g.recvBytes()], g.recvSize, q.record)
+		cmd.RQWQECount, cmd.RQWQEShift = uint32(g.recvEntries), log2(g.recvSize)
+	}
+	q.register = &d.uars.plain
+	if g.sendBlocks > 0 {
+		q.register = d.uars.get()
+		q.send = q.newSendQueue(s, q.memory[sendStart:][:g.sendBytes()])
+		cmd.SQWQECount = uint32(g.sendBlocks)
+	}
+	cmd.BufAddr, cmd.DBAddr = kernel.Address(q.memory), addressOf(q.record)
+	cmd.Flags, cmd.BFRegIndex = abi.Mlx5QPFlagUARPageIndex, q.register.page
+	if q.kind == driver.DCInitiator {
+		cmd.Flags |= abi.Mlx5QPFlagTypeDCI
+	}
+	if q.kind == driver.RawPacket {
+		cmd.SQBufAddr = cmd.BufAddr + uint64(sendStart)
+	}
+	return nil
+}
+
+func (q *qp) setNumber(number uint32) {
+	q.receiver.number = number
+	if q.send != nil {
+		q.send.number = number
+	}
+	// An XRC receive QP completes through its SRQs, and can outlive us.
+	if !q.device.indexed() && q.kind != driver.XRCRecv {
+		q.key = q.device.keys.claim(key(number))
+	}
+}
+
+func (q *qp) Handle() kernel.Handle { return q.handle }
+func (q *qp) Number() uint32        { return q.receiver.number }
+
+func (q *qp) SendQueue() driver.SendQueue {
+	if q.send == nil {
+		return nil
+	}
+	return q.send
+}
+
+func (q *qp) RecvQueue() driver.RecvQueue {
+	if q.receiver.own == nil {
+		return nil
+	}
+	return q.receiver.own
+}
+
+func (q *qp) Modify(a *kernel.QPAttr) error {
+	if q.kind == driver.DCTarget {
+		return q.modifyTarget(a)
+	}
+	raw := q.kind == driver.RawPacket && q.receiver.own != nil
+	if raw && a.MovesTo(kernel.StateError) {
+		q.receiver.own.reveal() // the device flushes only what it knows of
+	}
+	if err := q.device.kernel.ModifyQP(q.handle, a, kernel.Payload{}); err != nil {
+		return err
+	}
+	if raw && a.MovesTo(kernel.StateRTR) {
+		q.receiver.own.reveal()
+	}
+	return nil
+}
+
+// modifyTarget moves a DC target, which the device creates only at RTR.
+func (q *qp) modifyTarget(a *kernel.QPAttr) error {
+	var resp abi.Mlx5ModifyQPResp
+	err := q.device.kernel.ModifyQP(q.handle, a, kernel.Payload{In: kernel.Bytes(&abi.Mlx5ModifyQP{}), Out: kernel.Bytes(&resp)})
+	if err == nil && a.MovesTo(kernel.StateRTR) {
+		q.setNumber(resp.Dctn)
+	}
+	return err
+}
+
+func (q *qp) receives() bool {
+	return q.recvCQ != nil && (q.receiver.own != nil || q.receiver.shared != nil)
+}
+
+func (q *qp) Attach() {
+	if q.send != nil {
+		q.sendCQ.senders.add(q.key, q.send)
+	}
+	if q.receives() {
+		q.recvCQ.receivers.add(q.key, &q.receiver)
+	}
+}
+
+func (q *qp) Detach() {
+	if q.send != nil {
+		q.sendCQ.senders.remove(q.key)
+	}
+	if q.receives() {
+		q.recvCQ.receivers.remove(q.key)
+	}
+}
+
+func (q *qp) Reset() {
+	if q.send != nil {
+		q.send.reset()
+	}
+	if q.receiver.own != nil {
+		q.receiver.own.reset()
+	}
+}
+
+func (q *qp) Destroy() error { return q.device.kernel.DestroyQP(q.handle) }
+
+func (q *qp) Release() {
+	q.device.keys.put(q.key)
+	q.device.records.put(q.record)
+	q.device.uars.put(q.register)
+	if q.send == nil { // or else an open batch may still write to it
+		kernel.Unmap(q.memory)
+	}
+}

@@ -1,0 +1,118 @@
+package mlx5
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+)
+
+// The functions that write part of a WQE take the offset at which to start, in
+// bytes, and return the offset after it. Fields that an operation leaves unused
+// keep what the ring held; the device ignores them.
+
+func (q *sendQueue) Address(d driver.Dest) {
+	if q.kind == driver.XRCSend {
+		q.remoteSRQ = d.SRQ
+		return
+	}
+	if a, ok := d.AH.(*addressHandle); ok {
+		q.destination = a.vector
+	}
+	q.destination.DqpDCT = abi.ToBE32(d.QP&numberMask | abi.Mlx5ExtendedUDAV)
+	if q.kind == driver.DCInitiator {
+		*q.destination.Key.DCKey() = abi.ToBE64(d.DCKey)
+	} else {
+		q.destination.Key.QKey().QKey = abi.ToBE32(d.QKey)
+	}
+}
+
+func (q *sendQueue) Post(r *driver.Request) error {
+	if err := q.ledger.Admit(r.Flags); err != nil {
+		return err
+	}
+	entry := driver.Entry{ID: r.ID, Len: r.Len, Op: r.Op, Flags: r.Flags}
+	switch {
+	case q.kind == driver.RawPacket:
+		return q.postFrame(entry, r)
+	case r.Op == driver.OpBind:
+		return q.postBind(entry, &r.Bind)
+	case r.Op == driver.OpInvalidate:
+		q.postInvalidate(entry, r.Imm)
+		return nil
+	}
+	offset, imm := q.putDestination(q.body()), uint32(0)
+	switch r.Op {
+	case driver.OpSend:
+	case driver.OpSendImm, driver.OpSendInvalidate:
+		imm = r.Imm
+	case driver.OpWrite, driver.OpRead:
+		offset = q.putRemote(offset, r.Remote)
+	case driver.OpWriteImm:
+		offset, imm = q.putRemote(offset, r.Remote), r.Imm
+	case driver.OpFetchAdd, driver.OpCompareSwap:
+		offset = q.putOperands(q.putRemote(offset, r.Remote), r)
+	default:
+		return fmt.Errorf("operation %d on mlx5: %w", r.Op, errors.ErrUnsupported)
+	}
+	q.finish(entry, imm, q.putData(offset, r.Local, r.Inline))
+	return nil
+}
+
+// body returns the offset after the next WQE's control segment.
+func (q *sendQueue) body() uint32 { return q.head*blockSize + segmentSize }
+
+// finish writes the control segment of a WQE that ends at an offset.
+func (q *sendQueue) finish(e driver.Entry, imm, end uint32) {
+	segments, flags := (end-q.head*blockSize)/segmentSize, controlFlags[e.Flags]
+	if e.Flags&driver.Fence == 0 { // which includes the one that is owed
+		flags |= q.fence
+	}
+	control := &q.ring.block(q.head)[0]
+	control.setControl(q.head, opcodes[e.Op], q.number, segments, flags)
+	control.control().GeneralID = abi.ToBE32(imm)
+	q.add(e, blocksOf(segments))
+	q.owe(abi.Mlx5FenceModeNone)
+}
+
+func (q *sendQueue) putDestination(offset uint32) uint32 {
+	switch q.kind {
+	case driver.UD, driver.DCInitiator:
+		*at[abi.Mlx5AV](q.ring, offset) = q.destination
+		return offset + addressVectorSize
+	case driver.XRCSend:
+		at[abi.Mlx5WQEXRCSeg](q.ring, offset).XRCSRQN = abi.ToBE32(q.remoteSRQ)
+		return offset + segmentSize
+	default:
+		return offset
+	}
+}
+
+func (q *sendQueue) putRemote(offset uint32, t driver.Target) uint32 {
+	q.ring.segment(offset).setRemote(t)
+	return offset + segmentSize
+}
+
+func (q *sendQueue) putOperands(offset uint32, r *driver.Request) uint32 {
+	operands := at[abi.Mlx5WQEAtomicSeg](q.ring, offset)
+	if r.Op == driver.OpCompareSwap {
+		operands.SwapAdd, operands.Compare = abi.ToBE64(r.Swap), abi.ToBE64(r.Operand)
+	} else {
+		operands.SwapAdd = abi.ToBE64(r.Operand)
+	}
+	return offset + segmentSize
+}
+
+func (q *sendQueue) putData(offset uint32, buffers []driver.SGE, inline []byte) uint32 {
+	if size := uint32(len(inline)); size > 0 {
+		q.ring.segment(offset).setInlineSize(size)
+		q.ring.write(offset+inlineHeaderSize, inline)
+		return offset + roundUp(inlineHeaderSize+size, segmentSize)
+	}
+	for _, b := range buffers {
+		q.ring.segment(offset).setBuffer(b)
+		offset += segmentSize
+	}
+	return offset
+}
