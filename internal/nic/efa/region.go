@@ -134,13 +134,10 @@ func totalLength(buffers []buffer) (n int64) {
 // extents is a message's place in guest memory.
 type extents [][]byte
 
-// resolve checks buffers against their regions and finds their memory. An empty buffer touches
-// nothing, so its key is not looked at.
+// resolve checks buffers against their regions and finds their memory. An empty buffer needs a
+// valid key too: libfabric goes out of its way to give it one.
 func (d *Device) resolve(pd *protectionDomain, needed permission, buffers ...buffer) (found extents, ok bool) {
 	for _, b := range buffers {
-		if b.length == 0 {
-			continue
-		}
 		r := d.region(b.key)
 		if r == nil || r.pd != pd || r.permissions&needed != needed ||
 			b.addr < r.start || b.addr-r.start > r.length || uint64(b.length) > r.length-(b.addr-r.start) {

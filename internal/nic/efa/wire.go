@@ -208,7 +208,7 @@ func (d *Device) serveRDMA(r *request, peer *queuePair, arrival completion, loca
 	target.key ^= remoteKeyFlip
 	remote, ok := d.resolve(peer.pd, needed, target)
 	switch {
-	case !ok:
+	case !ok && target.length != 0:
 		return statusBadRemoteAddress
 	case r.operation == operationRead:
 		local.scatter(remote.gather())
