@@ -79,7 +79,7 @@ func within(limit time.Duration, done func() bool) bool {
 	return true
 }
 
-// Binary returns the path of a program that "make build peers" has built on the
+// Binary returns the path of a program that "make programs" has built on the
 // host: goverbs, an example, or a C peer from test/peers.
 func Binary(tb testing.TB, name string) string {
 	tb.Helper()
@@ -91,6 +91,6 @@ func Binary(tb testing.TB, name string) string {
 			return path
 		}
 	}
-	tb.Fatalf("%s has not been built: run make bin/%s/%[1]s", name, runtime.GOARCH)
+	tb.Fatalf("%s has not been built: run make programs", name)
 	return ""
 }

@@ -87,6 +87,7 @@ func TestStockToolsCrossThePair(t *testing.T) {
 		assert.GreaterOrEqual(t, guest.Sent(t, guest.B), b+rounds)
 	}
 	guest.LinkDown(t, guest.A)() // the topology must survive that
+	guest.Renew(t, guest.A)
 	for gid, address := range map[int]netip.Addr{guest.GIDIPv4: guest.B.IPv4, guest.GIDIPv6: guest.B.IPv6} {
 		t.Run(address.String(), func(t *testing.T) {
 			crosses(t, func() {

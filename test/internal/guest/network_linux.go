@@ -59,6 +59,9 @@ func Netem(tb testing.TB, impairment string, ends ...End) (off func()) {
 
 // LinkDown takes an end's link down until the test ends or up is called, which
 // also restores the routes that went with it.
+//
+// Recent kernels move every QP of that end's device to the error state, their own
+// management QP included. rdma_cm then works again only after [Renew].
 func LinkDown(tb testing.TB, end End) (up func()) {
 	tb.Helper()
 	Require(tb)
@@ -71,6 +74,18 @@ func LinkDown(tb testing.TB, end End) (up func()) {
 	})
 	tb.Cleanup(up)
 	return up
+}
+
+// Renew replaces an end's device with a new one of the same name. Nothing may
+// have the old one open.
+func Renew(tb testing.TB, end End) {
+	tb.Helper()
+	Require(tb)
+	Run(tb, "rdma", "link", "delete", end.Device)
+	Run(tb, "rdma", "link", "add", end.Device, "type", "rxe", "netdev", end.Link)
+	Await(tb, end.Device+" to be active", func() bool {
+		return strings.Contains(readFile(tb, "/sys/class/infiniband/"+end.Device+"/ports/1/state"), "ACTIVE")
+	})
 }
 
 // Sent returns the number of packets that have left an end for the other.

@@ -1,0 +1,122 @@
+# Run "make help" for the targets. Those that need packages install them first.
+
+SHELL := /bin/bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+MAKEFLAGS += --no-print-directory
+
+GOLANGCI_LINT_VERSION := 2.13.2
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+PLATFORMS := linux/amd64 linux/arm64 linux/386 darwin/arm64 windows/amd64
+
+# JOBS is how many suites run at once. TESTFLAGS goes to go test, as in TESTFLAGS='-v -run Atomic'.
+JOBS ?= 2
+TESTFLAGS ?=
+
+export PATH := $(CURDIR)/bin/_go/bin:$(PATH)
+export CGO_ENABLED := 0
+
+HOST := $(if $(filter aarch64,$(shell uname -m)),arm64,amd64)
+BIN := bin/$(HOST)
+PEERS := CGO_ENABLED=1 go -C test/peers
+
+# $(call in-guest,VERBSVM FLAGS) is the start of a go test command.
+in-guest = test -count=1 -vet=off -tags integration -exec '"$(CURDIR)/$(BIN)/verbsvm" $(1)' $(TESTFLAGS)
+timed = @.ci/timed $@ env
+
+##@ Use
+
+help: ## list the targets
+	@awk -F':.*## ' '/^##@/ {print "\n" substr($$0, 5)} /^[a-z0-9.-]+:.*## / {printf "  %-20s %s\n", $$1, $$2}' Makefile
+
+build: ## build goverbs, verbsvm and the examples into bin/ARCH
+	go build -o $(BIN)/ ./cmd/... $(if $(wildcard examples),./examples/...)
+
+demo: setup-guest ## show a verified transfer, on a local device or else in a guest
+	@$(MAKE) -s build
+	@.ci/demo $(BIN)
+
+dist: ## build static goverbs and verbsvm for amd64 and arm64 into dist/
+	rm -rf dist
+	for arch in amd64 arm64; do GOOS=linux GOARCH=$$arch go build -trimpath -ldflags=-s -o dist/linux-$$arch/ ./cmd/...; done
+	cd dist && sha256sum linux-*/* >SHA256SUMS
+
+clean: ## remove what was built, but not the cache of kernels
+	rm -rf bin dist
+
+##@ Test
+
+# The longest come first, so that the last ones end together.
+SUITES := test-unit test-verbsvm test-arm64-unit
+
+test: setup-test ## run the unit tests and every suite below, JOBS at a time
+	@$(MAKE) -s programs
+	@$(MAKE) -j$(JOBS) --keep-going --output-sync=target --assume-old=programs $(SUITES)
+
+quick: ## run the unit tests alone: no guest, no device
+	go test $(TESTFLAGS) ./...
+
+test-unit: programs ## the unit tests, under the race detector
+	$(timed) CGO_ENABLED=1 go test -race $(TESTFLAGS) ./...
+
+test-arm64-unit: programs ## barriers and rings, built for arm64
+	$(timed) GOARCH=arm64 go test -exec qemu-aarch64 $(TESTFLAGS) ./mmio/... ./providers/...
+
+test-verbsvm: programs ## verbsvm itself and the guest's network
+	$(timed) go test -count=1 -tags integration $(TESTFLAGS) ./test/verbsvm
+	$(timed) go $(call in-guest) ./test/internal/guest
+
+##@ Check
+
+lint: setup-test bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION) ## run golangci-lint on all code
+	$(lastword $^) run --allow-parallel-runners ./...
+	cd test/peers && CGO_ENABLED=1 ../../$(lastword $^) run --allow-parallel-runners ./...
+
+vet: setup-test ## run go vet on all code
+	go vet -tags integration ./...
+	$(PEERS) vet -tags integration ./...
+
+generate: setup-test ## regenerate internal/abi from Debian's kernel headers
+	go run ./tools/gen
+
+generated: setup-test ## check that the generated code is current
+	go run ./tools/gen -check
+
+cross: ## check that every package builds for every platform
+	for platform in $(PLATFORMS); do echo $$platform; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
+
+api: bin/tools/apidiff-$(APIDIFF_VERSION) ## compare the public API with its baseline
+	@.ci/api check $<
+
+api-baseline: bin/tools/apidiff-$(APIDIFF_VERSION) ## rewrite that baseline
+	@.ci/api write $<
+
+# What the targets above need.
+
+setup-guest setup-test:
+	@.ci/setup $(@:setup-%=%)
+
+# programs are what tests start inside a guest, where compiling would take minutes.
+# test/peers/SUBJECT/testdata/NAME.c becomes SUBJECT-NAME.
+C_SOURCES := $(wildcard test/peers/*/testdata/*.c)
+c-program = $(BIN)/$(subst /testdata/,-,$(1:test/peers/%.c=%))
+C_PROGRAMS := $(foreach source,$(C_SOURCES),$(call c-program,$(source)))
+$(foreach source,$(C_SOURCES),$(eval $(call c-program,$(source)): $(source)))
+
+programs: setup-test
+	@$(MAKE) -s build $(C_PROGRAMS)
+
+$(C_PROGRAMS):
+	@mkdir -p $(@D)
+	$(CC) -O2 -Wall -Wextra -Werror -o $@ $< -Wl,--as-needed -lrdmacm -libverbs -lmlx5 -lefa -lpthread
+
+bin/tools/golangci-lint-%:
+	@mkdir -p $(@D)
+	if [[ $$(golangci-lint version --short 2>/dev/null) == $* ]]; then cp "$$(command -v golangci-lint)" $@; else \
+		GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$* && mv $(@D)/golangci-lint $@; fi
+
+bin/tools/apidiff-%:
+	GOBIN="$(CURDIR)/$(@D)" go install golang.org/x/exp/cmd/apidiff@$* && mv $(@D)/apidiff $@
+
+.PHONY: $(shell sed -n 's/^\([a-z0-9.-]*\):.*\#\# .*/\1/p' Makefile) programs setup-guest setup-test
