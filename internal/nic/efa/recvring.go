@@ -15,7 +15,7 @@ type receive struct {
 func (d *Device) recvDoorbell(qp *queuePair, produced uint16) {
 	q := &qp.recv
 	count := int(produced - uint16(q.fetched))
-	if qp.state == stateReset || count > q.slots {
+	if qp.state == stateReset && count > 0 || count > q.slots { // libefa rings even when it has posted nothing.
 		d.bus.Violation("QP %d: receive doorbell for %d descriptors in state %d", qp.number, count, qp.state)
 		return
 	}
