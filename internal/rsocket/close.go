@@ -32,7 +32,12 @@ func (s *Stream) CloseWrite() error {
 // Close ends blocked calls, waits up to Options.Linger for the peer's device
 // to acknowledge what was written, and closes the link. It fails if some of
 // that may be lost, unless the peer has said that it wants no more.
-func (s *Stream) Close() error {
+func (s *Stream) Close() error { return s.close(s.linger) }
+
+// Abort is Close without the farewell, so that the peer sees a failure.
+func (s *Stream) Abort() error { return s.close(func() error { return nil }) }
+
+func (s *Stream) close(farewell func() error) error {
 	s.mu.Lock()
 	if s.closed {
 		s.mu.Unlock()
@@ -40,7 +45,10 @@ func (s *Stream) Close() error {
 	}
 	s.closed = true
 	s.interrupt()
-	err := s.linger()
+	for s.polling {
+		s.changed.Wait()
+	}
+	err := farewell()
 	s.schedule(&s.reader, time.Time{})
 	s.schedule(&s.writer, time.Time{})
 	if s.prober != nil {
@@ -52,9 +60,6 @@ func (s *Stream) Close() error {
 }
 
 func (s *Stream) linger() error {
-	for s.polling {
-		s.changed.Wait()
-	}
 	s.poll()
 	// This goes even to a peer that has closed: it may have missed an
 	// acknowledgement, and would take silence for loss.
