@@ -22,6 +22,7 @@ type Bus struct {
 	memory     memory
 	clock      clock
 	interrupt  func(vector int)
+	posted     bool
 	unplugged  bool
 	violations []error
 	unlisted   int
@@ -48,6 +49,10 @@ func (b *Bus) DMA(addr, n uint64) (data []byte, ok bool) {
 
 // Interrupt signals an MSI-X vector, or leaves it pending if it is masked.
 func (b *Bus) Interrupt(vector int) { b.interrupt(vector) }
+
+// Posted reports whether the guest runs on while its stores are on their way
+// to the model, so that guest memory may be newer than the store in hand.
+func (b *Bus) Posted() bool { return b.posted }
 
 // Now returns the time since the model was plugged in.
 func (b *Bus) Now() time.Duration { return b.clock.now() }

@@ -77,7 +77,12 @@ func load(b []byte, offset uint64, size int) uint64 {
 	return le.Uint64(value[:])
 }
 
-func (f *function) readConfig(offset uint64, size int) uint64 { return load(f.config[:], offset, size) }
+func (f *function) readConfig(offset uint64, size int) uint64 {
+	if m, ok := f.model.(Inspectable); ok && offset >= InspectOffset && offset < configSize {
+		return load(m.Inspect(), offset-InspectOffset, size)
+	}
+	return load(f.config[:], offset, size)
+}
 
 func (f *function) writeConfig(offset uint64, size int, value uint64) {
 	for i := offset; i < configSize && i < offset+uint64(size); i, value = i+1, value>>8 {

@@ -23,6 +23,17 @@ type Model interface {
 	WriteBAR(bar int, offset uint64, size int, value uint64)
 }
 
+// An Inspectable model shows guest tests what it has seen, in configuration
+// space. Linux lets root read that at any time, unlike a BAR that a driver holds.
+type Inspectable interface {
+	Model
+	// Inspect returns at most 128 bytes, which appear from [InspectOffset] on.
+	Inspect() []byte
+}
+
+// InspectOffset is where configuration space shows an [Inspectable] model.
+const InspectOffset = 0x80
+
 // A Description is what a function shows in its configuration space.
 type Description struct {
 	// Name starts each of the model's violations.

@@ -54,6 +54,7 @@ type vfioServer struct {
 func (f *function) serveVFIO(s socket) error {
 	v := vfioServer{f, map[int]int{}}
 	f.bus.mu.Lock()
+	f.bus.posted = true
 	f.bus.interrupt = func(vector int) {
 		if fd, ok := v.eventfds[vector]; ok {
 			signal(fd)

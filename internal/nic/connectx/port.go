@@ -1,0 +1,127 @@
+package connectx
+
+import "net/netip"
+
+// The port's addresses.
+const (
+	portGUID   = 0x0200_00ff_fe00_0001
+	portMAC    = 0x0200_0000_0001
+	portLID    = 1
+	linkLocal  = 0xfe80 << 48
+	fullMember = 0xffff // the one P_Key
+)
+
+const (
+	ibMTU            = 4096
+	defaultFrameSize = 1522 // with the Ethernet header, a VLAN tag and the FCS
+	maxFrameSize     = 10000
+)
+
+func portGID() netip.Addr {
+	var b [16]byte
+	be.PutUint64(b[:], linkLocal)
+	be.PutUint64(b[8:], portGUID)
+	return netip.AddrFrom16(b)
+}
+
+func (r record) gid() netip.Addr { return netip.AddrFrom16([16]byte(r.clone(16))) }
+
+func queryHCAVport(_, out record) status {
+	const active, linkUp = 4, 5
+	out.from(cmdContext).set(fields{
+		hcaVportState: active, hcaPortState: active, hcaPhysicalState: linkUp, hcaLID: portLID, hcaSMLID: portLID,
+		vportPortGUID: portGUID, vportNodeGUID: portGUID, vportSystemGUID: portGUID,
+	})
+	return statusOK
+}
+
+func queryGID(in, out record) status {
+	gid := portGID().AsSlice()
+	if in.is(tableIndex) { // an entry without a GUID still shows the subnet prefix
+		gid = gid[:8]
+	}
+	out.put(gidCount, 1)
+	copy(out.from(cmdContext), gid)
+	return statusOK
+}
+
+func queryPKey(in, out record) status {
+	if !in.is(tableIndex) {
+		out.from(cmdContext).put(pkeyValue, fullMember)
+	}
+	return statusOK
+}
+
+func queryVportState(_, out record) status {
+	out.put(vportState, 1)
+	return statusOK
+}
+
+func (d *Device) queryNICVport(_, out record) status {
+	out.from(cmdContext).set(fields{
+		vportNodeGUID: portGUID, vportSystemGUID: portGUID, vportMAC: portMAC, vportMTU: uint64(d.portMTU),
+	})
+	return statusOK
+}
+
+func (d *Device) modifyNICVport(in, _ record) status {
+	if in.is(vportModifyMTU) {
+		d.portMTU = in.from(vportNewContext).get(vportMTU)
+	}
+	return statusOK
+}
+
+// Registers that ACCESS_REG reaches.
+const (
+	registerMTU         = 0x5003
+	registerSpeed       = 0x5004
+	registerAdminStatus = 0x5006
+	registerCounters    = 0x5008
+	registerLanes       = 0x500f
+	registerDescription = 0x6001
+	registerEndianness  = 0x7004
+)
+
+func (d *Device) accessRegister(in, out record) status {
+	const width4X, speedEDR, speed100G = 1 << 2, 1 << 5, 1 << 20
+	data := out.from(cmdContext)
+	switch in.get(registerID) {
+	case registerMTU:
+		if d.options.Ethernet {
+			data.set(fields{pmtuMax: maxFrameSize, pmtuAdmin: uint64(d.portMTU), pmtuOperating: uint64(d.portMTU)})
+		} else {
+			data.set(fields{pmtuMax: ibMTU, pmtuAdmin: ibMTU, pmtuOperating: ibMTU})
+		}
+	case registerSpeed:
+		data.set(fields{ptysIBWidth: width4X, ptysIBSpeed: speedEDR, ptysEthernetSpeed: speed100G})
+	case registerLanes:
+		data.put(pvlcLanes, 1)
+	case registerAdminStatus, registerCounters, registerDescription, registerEndianness:
+	default:
+		return statusBadParam
+	}
+	return statusOK
+}
+
+// Versions of RoCE.
+const roceV1, roceV2 = 0, 2
+
+// A gid is an entry of an Ethernet port's GID table.
+type gid struct {
+	addr    netip.Addr
+	mac     uint64
+	version uint32
+}
+
+func (d *Device) setRoCEAddress(in, _ record) status {
+	entry, index := in.from(cmdContext), in.get(roceIndex)
+	switch addr := entry.gid(); {
+	case index >= maxGIDs:
+		return statusBadParam
+	case addr.IsUnspecified():
+		delete(d.gids, index)
+	default:
+		d.gids[index] = gid{addr, entry.get64(roceMAC), entry.get(roceVersion)}
+	}
+	return statusOK
+}
