@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/goverbs/goverbs/internal/nic/connectx"
 	"github.com/goverbs/goverbs/internal/nic/efa"
 	"github.com/goverbs/goverbs/internal/nic/pci"
 )
@@ -12,6 +13,10 @@ import (
 func newModels(device string) ([]pci.Model, error) {
 	words := strings.Split(device, ",")
 	switch kind, options := Device(words[0]), words[1:]; kind {
+	case MLX5, MLX5RoCE:
+		config, err := connectx.ParseOptions(options)
+		config.Ethernet = kind == MLX5RoCE
+		return []pci.Model{connectx.New(config)}, err
 	case EFA:
 		config, err := efa.ParseConfig(options)
 		return []pci.Model{efa.New(config)}, err

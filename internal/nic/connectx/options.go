@@ -27,8 +27,9 @@ type Options struct {
 	Trace io.Writer
 }
 
-// Set applies one option in the form that verbsvm takes, such as "blueflame=off".
-func (o *Options) Set(option string) error {
+// ParseOptions reads options in the form that verbsvm takes, such as "blueflame=off".
+func ParseOptions(words []string) (Options, error) {
+	var o Options
 	known := map[string]func(){
 		"blueflame=off": func() { o.NoBlueFlame = true },
 		"cqe-version=0": func() { o.CQEVersion0 = true },
@@ -36,12 +37,14 @@ func (o *Options) Set(option string) error {
 		"function=vf":   func() { o.VirtualFunction = true },
 		"trace":         func() { o.Trace = os.Stderr },
 	}
-	apply, ok := known[option]
-	if !ok {
-		return fmt.Errorf("unknown mlx5 option %q: choose among %s", option, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+	for _, word := range words {
+		apply, ok := known[word]
+		if !ok {
+			return Options{}, fmt.Errorf("unknown mlx5 option %q: choose among %s", word, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		}
+		apply()
 	}
-	apply()
-	return nil
+	return o, nil
 }
 
 func (d *Device) trace(format string, args ...any) {
