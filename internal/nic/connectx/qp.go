@@ -35,6 +35,7 @@ const (
 	serviceXRC service = 0x3
 	serviceDCI service = 0x5
 	serviceDCT service = 0x6
+	serviceSMI service = 0x7
 	serviceGSI service = 0x8
 	serviceUMR service = 0xc
 
@@ -114,7 +115,10 @@ func (d *Device) createQP(in, out record) status {
 	ctx := in.from(cmdQPContext).clone(qpContextSize)
 	q := &qp{ctx: ctx, service: service(ctx.get(qpService))}
 	if q.service == serviceGSI {
-		q.service, d.gsi = serviceUD, q
+		d.gsi = q
+	}
+	if q.service == serviceGSI || q.service == serviceSMI {
+		q.service = serviceUD
 	}
 	return d.addQP(q, in, out)
 }
