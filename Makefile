@@ -35,7 +35,7 @@ build: ## build goverbs, verbsvm and the examples into bin/ARCH
 
 demo: setup-guest ## show a verified transfer, on a local device or else in a guest
 	@$(MAKE) -s build
-	@.ci/demo $(BIN)
+	@tools/demo.sh $(BIN)
 
 dist: ## build static goverbs and verbsvm for amd64 and arm64 into dist/
 	rm -rf dist
@@ -95,7 +95,7 @@ api-baseline: bin/tools/apidiff-$(APIDIFF_VERSION) ## rewrite that baseline
 # What the targets above need.
 
 setup-guest setup-test:
-	@.ci/setup $(@:setup-%=%)
+	@tools/setup.sh $(@:setup-%=%)
 
 # programs are what tests start inside a guest, where compiling would take minutes.
 # test/peers/SUBJECT/testdata/NAME.c becomes SUBJECT-NAME.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# setup guest|test: installs what is missing to boot a guest, or to run every test.
+# setup.sh guest|test: installs what is missing to boot a guest, or to run every test.
 # Debian packages need root or sudo. If there is no recent Go, one goes into bin/_go.
 set -euo pipefail
 cd "$(dirname "$0")/.."
