@@ -25,8 +25,8 @@ type clock struct {
 	pages [][]byte
 }
 
-// open maps what the kernel offers. The device is of use without either page.
-func (c *clock) open(k *kernel.Context, context *abi.Mlx5AllocUcontextResp) {
+// openClock maps what the kernel offers. The device is of use without either page.
+func (c *clock) openClock(k *kernel.Context, context *abi.Mlx5AllocUcontextResp) {
 	size := os.Getpagesize()
 	mapPage := func(command uint8, index uint16) []byte {
 		page, err := k.Mmap(mapOffset(command, index), size, kernel.Readable)
@@ -98,7 +98,7 @@ func scale(ticks uint64, r *abi.Mlx5ClockInfo, fraction int64) uint64 {
 	return high<<(64-r.Shift) | low>>r.Shift
 }
 
-func (c *clock) release() {
+func (c *clock) releaseClock() {
 	for _, page := range c.pages {
 		kernel.Unmap(page)
 	}

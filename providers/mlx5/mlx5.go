@@ -57,7 +57,7 @@ func open(k *kernel.Context) (driver.Device, error) {
 		return nil, err
 	}
 	d.records.stride = max(int(d.context.CacheLineSize), blockSize)
-	d.clock.open(k, &d.context)
+	d.openClock(k, &d.context)
 	return d, nil
 }
 
@@ -151,7 +151,7 @@ func (d *device) AllocMW(pd driver.PD, t kernel.MWType) (kernel.MW, error) {
 }
 
 func (d *device) Release() {
-	d.clock.release()
+	d.releaseClock()
 	d.uars.release()
 	d.records.release()
 }
