@@ -1,0 +1,88 @@
+package efa
+
+import (
+	"encoding/binary"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/mmio"
+)
+
+const (
+	testQP    = 0x1005
+	ringSlots = 32
+	testSubs  = 2
+)
+
+var (
+	le         = binary.LittleEndian
+	testBuffer = driver.SGE{Addr: 0x200000000, Len: 4096, Key: 0x1a2b3c}
+	testTarget = driver.Target{Addr: 0x1122334455667788, Key: 0xaabbccdd}
+	testDest   = driver.Dest{AH: &addressHandle{number: 0x55}, QP: 0x321, QKey: 0x11111111}
+)
+
+// A rig is a CQ and a QP on ordinary memory. The test plays the device.
+type rig struct {
+	*queuePair
+	tb       testing.TB
+	cq       *completionQueue
+	produced [testSubs]int
+}
+
+func newRig(tb testing.TB, depth, cqDepth uint32) *rig {
+	cq := &completionQueue{subs: make([]subCQ, testSubs), stride: 2, qpMask: 0xff, doorbell: new(uint32)}
+	cq.budget.init(cqDepth, 2*cqDepth)
+	for i := range cq.subs {
+		cq.subs[i].entries = make([]abi.EFARXCDesc, 2*cqDepth*cq.stride)
+	}
+	return &rig{tb: tb, cq: cq, queuePair: newTestQP(cq, testQP, depth)}
+}
+
+func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
+	qp := &queuePair{kernel: kernel.QP{Number: number}, sendCQ: cq, recvCQ: cq}
+	qp.send.init(depth)
+	qp.send.staged, qp.send.ring = make([]mmio.Block, depth), make([]mmio.Block, ringSlots)
+	qp.send.doorbell, qp.send.maxBatch = new(uint32), 16
+	qp.send.Address(testDest)
+	qp.recv.init(depth)
+	qp.recv.ring, qp.recv.doorbell = make([]abi.EFARXDesc, 2*ringSlots), new(uint32)
+	qp.Attach()
+	return qp
+}
+
+// read stages a read and returns the id that the device will know it by.
+func (r *rig) read(id uint64) uint16 {
+	require.NoError(r.tb, r.send.Transfer(id, driver.OpRead, 0, testBuffer, testTarget))
+	return asDescriptor(&r.send.staged[r.send.pending-1]).Meta.ReqID
+}
+
+func (r *rig) commit() { require.NoError(r.tb, r.send.Commit()) }
+
+// entry returns a successful completion of the rig's QP, without its phase.
+func entry(kind uint8, index uint16) []byte {
+	b := make([]byte, longEntrySize)
+	le.PutUint16(b, index)
+	b[3] = kind << 1
+	le.PutUint16(b[4:], testQP)
+	return b
+}
+
+func (r *rig) write(sub int, entry []byte) {
+	entries := r.cq.subs[sub].entries
+	count := 2 * r.produced[sub]
+	r.produced[sub]++
+	slot := kernel.Bytes(asLongEntry(&entries[count%len(entries)]))
+	copy(slot, entry)
+	slot[3] = slot[3]&^1 | byte(1-count/len(entries)%2)
+}
+
+func (r *rig) poll(n int) []driver.Completion {
+	cs := make([]driver.Completion, n)
+	n, err := r.cq.Poll(cs)
+	require.NoError(r.tb, err)
+	return cs[:n]
+}
