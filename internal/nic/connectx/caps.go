@@ -103,6 +103,7 @@ func (d *Device) generalCapabilities() fields {
 		{0x14a, 6}:  logMaxReads,         // log_max_ra_req_qp
 		{0x15a, 6}:  logMaxReads,         // log_max_ra_res_qp
 		{0x181, 1}:  1,                   // vport_counters
+		{0x184, 1}:  1,                   // modify_rq_counter_set_id
 		{0x186, 10}: 0xff,                // max_qp_cnt
 		{0x1a2, 1}:  1 - ethernet,        // ib_virt, which needs no subnet manager
 		{0x1a6, 1}:  ethernet,            // nic_flow_table
@@ -117,6 +118,7 @@ func (d *Device) generalCapabilities() fields {
 		{0x21d, 1}:  ethernet,            // roce
 		{0x21e, 1}:  1,                   // atomic
 		{0x220, 3}:  7,                   // cq_oi, cq_resize, cq_moderation
+		{0x227, 1}:  1,                   // pg: dma-buf needs on-demand paging, though no transport offers it
 		{0x228, 1}:  1,                   // block_lb_mc
 		{0x231, 1}:  1,                   // imaicl: memory windows
 		{0x23c, 4}:  0xf,                 // xrc, ud, uc, rc

@@ -78,12 +78,13 @@ type Device struct {
 	registers map[uint64]*register // BlueFlame registers, by offset in the BAR
 	memory    deviceMemory
 
-	gsi          *qp // QP 1 on the wire
-	gids         map[uint32]gid
-	multicast    map[netip.Addr][]*qp
-	portMTU      uint32
-	rootTable    uint32
-	netdevDomain uint32 // the transport domain of the kernel's netdev
+	gsi              *qp // QP 1 on the wire
+	gids             map[uint32]gid
+	multicast        map[netip.Addr][]*qp
+	portCapabilities uint32
+	portMTU          uint32
+	rootTable        uint32
+	netdevDomain     uint32 // the transport domain of the kernel's netdev
 }
 
 // New returns a device that no driver has touched.

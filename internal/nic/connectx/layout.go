@@ -44,6 +44,8 @@ var (
 	hcaPhysicalState = field{0x110, 4}
 	hcaPortState     = field{0x118, 4}
 	hcaVportState    = field{0x11c, 4}
+	hcaCapabilities  = field{0x200, 32}
+	hcaChangeable    = field{0x220, 32} // or, in a command, the capabilities to change
 	hcaLID           = field{0x300, 16}
 	hcaSMLID         = field{0x320, 16}
 

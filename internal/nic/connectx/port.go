@@ -26,12 +26,19 @@ func portGID() netip.Addr {
 
 func (r record) gid() netip.Addr { return netip.AddrFrom16([16]byte(r.clone(16))) }
 
-func queryHCAVport(_, out record) status {
-	const active, linkUp = 4, 5
+func (d *Device) queryHCAVport(_, out record) status {
+	const active, linkUp, communicationManager = 4, 5, 1 << 16
 	out.from(cmdContext).set(fields{
 		hcaVportState: active, hcaPortState: active, hcaPhysicalState: linkUp, hcaLID: portLID, hcaSMLID: portLID,
+		hcaCapabilities: uint64(d.portCapabilities), hcaChangeable: communicationManager,
 		vportPortGUID: portGUID, vportNodeGUID: portGUID, vportSystemGUID: portGUID,
 	})
+	return statusOK
+}
+
+func (d *Device) modifyHCAVport(in, _ record) status {
+	ctx := in.from(cmdContext)
+	d.portCapabilities = d.portCapabilities&^ctx.get(hcaChangeable) | ctx.get(hcaCapabilities)&ctx.get(hcaChangeable)
 	return statusOK
 }
 
