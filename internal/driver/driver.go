@@ -77,6 +77,10 @@ type Info struct {
 	// needs inside the request. If it is not zero, an OpSend of buffers comes
 	// through Post with those bytes in Header, and an OpSendTSO has as many.
 	MinRawHeader int
+
+	// NoLastReceiveEvent says that a QP on an SRQ may enter the error state
+	// without that event, and has then taken its last receive.
+	NoLastReceiveEvent bool
 }
 
 // A PD is a protection domain.

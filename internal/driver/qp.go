@@ -49,7 +49,8 @@ type QP interface {
 	RecvQueue() RecvQueue
 
 	// Modify sends a transition that uverbs has checked. Calls do not
-	// overlap, and those to RTR run under the lock of the RecvQueue.
+	// overlap, and those to ERR, or to RTR on a raw packet QP, run under the
+	// lock of the RecvQueue.
 	Modify(*kernel.QPAttr) error
 
 	// Attach lets the QP's CQs find it, and Detach ends that. Both run

@@ -32,20 +32,21 @@ func EncodeMTU(bytes int) (MTUCode, bool) {
 // power, or none at all for 0.
 type TimeoutCode uint8
 
-const maxTimeoutCode TimeoutCode = 31
+// LongestTimeout is about two and a half hours.
+const LongestTimeout TimeoutCode = 31
 
 // Duration returns the timeout, or 0 for none.
 func (c TimeoutCode) Duration() time.Duration {
 	if c == 0 {
 		return 0
 	}
-	return 4096 * time.Nanosecond << min(c, maxTimeoutCode)
+	return 4096 * time.Nanosecond << min(c, LongestTimeout)
 }
 
 // EncodeTimeout returns the shortest timeout of at least d, and whether there
 // is one. Zero gives no timeout.
 func EncodeTimeout(d time.Duration) (TimeoutCode, bool) {
-	for c := TimeoutCode(0); d >= 0 && c <= maxTimeoutCode; c++ {
+	for c := TimeoutCode(0); d >= 0 && c <= LongestTimeout; c++ {
 		if c.Duration() >= d {
 			return c, true
 		}
@@ -56,6 +57,9 @@ func EncodeTimeout(d time.Duration) (TimeoutCode, bool) {
 // An RNRCode is the delay that a receiver without a buffer asks of the sender.
 // Codes 1 to 31 rise from 10 µs to 491.52 ms, and 0 is 655.36 ms.
 type RNRCode uint8
+
+// LongestRNR is 655.36 ms.
+const LongestRNR RNRCode = 0
 
 const rnrCodes = 32
 

@@ -1,0 +1,139 @@
+package rxe
+
+import (
+	"errors"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+type cq struct {
+	ring   ring
+	broken error // the ring could not be mapped after a resize
+	qps    map[uint32]*qp
+	last   *qp // the QP of the newest completion
+
+	kernel               *kernel.Context
+	handle               kernel.Handle
+	armAny, armSolicited kernel.Prepared
+}
+
+func (d *device) CreateCQ(spec kernel.CQSpec) (driver.CQ, error) {
+	var resp abi.RxeCreateCQResp
+	made, err := d.kernel.CreateCQ(spec, kernel.Payload{Out: kernel.Bytes(&resp)})
+	if err != nil {
+		return nil, err
+	}
+	c := &cq{kernel: d.kernel, handle: made.Handle, qps: map[uint32]*qp{}}
+	var errs [3]error
+	c.ring, errs[0] = mapRing(d.kernel, resp.Mi, spec.Depth, cqeSize)
+	c.armAny, errs[1] = d.kernel.PrepareArm(made.Handle, false)
+	c.armSolicited, errs[2] = d.kernel.PrepareArm(made.Handle, true)
+	if err := errors.Join(errs[:]...); err != nil {
+		c.Release()
+		return nil, errors.Join(err, d.kernel.DestroyCQ(made.Handle))
+	}
+	return c, nil
+}
+
+func (c *cq) Handle() kernel.Handle { return c.handle }
+func (c *cq) Depth() int            { return int(c.ring.mask) }
+func (*cq) Notified()               {}
+func (c *cq) Release()              { c.ring.unmap() }
+
+func (c *cq) Arm(solicitedOnly bool) error {
+	if solicitedOnly {
+		return c.armSolicited.Send()
+	}
+	return c.armAny.Send()
+}
+
+// Resize makes the kernel move the entries to a new ring.
+func (c *cq) Resize(depth int) error {
+	var resp abi.RxeResizeCQResp
+	if _, err := c.kernel.ResizeCQ(c.handle, depth, kernel.Payload{Out: kernel.Bytes(&resp)}); err != nil {
+		return err
+	}
+	c.ring.unmap()
+	c.ring, c.broken = mapRing(c.kernel, resp.Mi, depth, cqeSize)
+	return c.broken
+}
+
+func (c *cq) Poll(cs []driver.Completion) (n int, err error) {
+	if c.broken != nil {
+		return 0, c.broken
+	}
+	for index, end := c.ring.consumer(), c.ring.producer(); index != end && n < len(cs) && err == nil; {
+		entry := *c.ring.cqe(index)
+		// The ring's slot is free before the request's is, so a CQ as deep
+		// as its queues cannot overrun.
+		index = (index + 1) & c.ring.mask
+		c.ring.consume(index)
+		if err = c.decode(&entry, &cs[n]); err == nil && cs[n].Op != driver.OpMarker {
+			n++
+		}
+	}
+	return n, err
+}
+
+func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
+	q := c.last
+	if q == nil || q.number != wc.QPNum {
+		if q = c.qps[wc.QPNum]; q == nil {
+			return driver.ErrCorrupt
+		}
+		c.last = q
+	}
+	request, ok := q.retire(wc.WRID)
+	if !ok {
+		return driver.ErrCorrupt
+	}
+	*out = driver.Completion{ID: request.ID, QP: q.number, Op: request.Op, FromSRQ: wc.WRID&tagShared != 0}
+	switch {
+	case wc.Status != abi.WCSuccess:
+		out.Status, out.Vendor, out.Driver = driver.Status(min(wc.Status, abi.WCGeneralErr)), wc.VendorErr, uint8(kernel.DriverRxe)
+		if !q.failed.Load() {
+			q.flushReceives()
+		}
+	case request.Op == driver.OpRecv:
+		decodeReceive(wc, q.datagram, out)
+	default:
+		out.Len = request.Len
+	}
+	return nil
+}
+
+// retire finds the request that a completion's tag names, and frees its slot.
+func (q *qp) retire(tag uint64) (driver.Entry, bool) {
+	switch n := tag &^ tagMask; {
+	case tag&tagMask == 0:
+		return q.send.ledger.Retire(n)
+	case tag&tagMask == tagRecv && q.recv != nil:
+		return q.recv.ledger.Retire(n)
+	case tag&tagMask == tagShared && q.shared != nil:
+		return q.shared.retire(n)
+	}
+	return driver.Entry{}, false
+}
+
+// recvWriteImm is IB_WC_RECV_RDMA_WITH_IMM.
+const recvWriteImm = 1<<7 | 1
+
+func decodeReceive(wc *abi.WC, datagram bool, out *driver.Completion) {
+	out.Len = wc.ByteLen
+	if wc.Opcode == recvWriteImm {
+		out.Op = driver.OpRecvWriteImm
+	}
+	switch {
+	case wc.WCFlags&abi.WCWithImm != 0:
+		out.Flags, out.Imm = driver.HasImm, wc.Ex.ImmData().Get()
+	case wc.WCFlags&abi.WCWithInvalidate != 0:
+		out.Flags, out.Imm = driver.HasInvalidated, *wc.Ex.InvalidateRKey()
+	}
+	// The kernel flags a header on every receive, but only a datagram has one.
+	if datagram {
+		out.Flags |= driver.HasGRH | driver.HasHeaderRoom
+		out.SourceQP = wc.SrcQP
+	}
+}

@@ -1,0 +1,143 @@
+package rxe
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// The id that the kernel carries from a request to its completion is ours, and
+// the caller's stays in a ledger. A failed completion has nothing else to tell
+// a send from a receive.
+const (
+	tagRecv   = 1 << 63
+	tagShared = 1 << 62
+	tagMask   = tagRecv | tagShared
+)
+
+type qp struct {
+	kernel   *kernel.Context
+	handle   kernel.Handle
+	number   uint32
+	datagram bool
+	cqs      [2]*cq
+	send     *sendQueue
+	recv     *recvQueue // nil with an SRQ
+	shared   *srq
+
+	failed    atomic.Bool // it is known to be in the error state
+	commands  sync.Mutex  // excludes flushReceives from other changes
+	destroyed bool
+}
+
+func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
+	var resp abi.RxeCreateQPResp
+	made, err := d.kernel.CreateQP(spec.Kernel, kernel.Payload{Out: kernel.Bytes(&resp)})
+	if err != nil {
+		return nil, err
+	}
+	q := &qp{kernel: d.kernel, handle: made.Handle, number: made.Number, datagram: spec.Type == driver.UD, send: new(sendQueue)}
+	q.cqs[0], _ = spec.SendCQ.(*cq)
+	q.cqs[1], _ = spec.RecvCQ.(*cq)
+	q.shared, _ = spec.SRQ.(*srq)
+	if err := q.mapQueues(&resp, spec.Kernel.Cap); err != nil {
+		q.Release()
+		q.send.Free()
+		return nil, errors.Join(err, q.Destroy())
+	}
+	return q, nil
+}
+
+func (q *qp) mapQueues(resp *abi.RxeCreateQPResp, want abi.QPCap) (err error) {
+	s := q.send
+	s.datagram = q.datagram
+	s.ledger.Init(int(want.MaxSendWR))
+	tail := max(int(want.MaxSendSGE)*sgeSize, int(want.MaxInlineData))
+	if s.ring, err = mapRing(q.kernel, resp.SQMi, int(want.MaxSendWR), sendWQESize+tail); err != nil {
+		return err
+	}
+	if s.doorbell, err = q.kernel.PrepareDoorbell(q.handle); err != nil || q.shared != nil {
+		return err
+	}
+	q.recv = &recvQueue{qp: q}
+	q.recv.ledger.Init(int(want.MaxRecvWR))
+	q.recv.ring, err = mapRing(q.kernel, resp.RQMi, int(want.MaxRecvWR), recvWQESize+int(want.MaxRecvSGE)*sgeSize)
+	return err
+}
+
+func (q *qp) Handle() kernel.Handle       { return q.handle }
+func (q *qp) Number() uint32              { return q.number }
+func (q *qp) SendQueue() driver.SendQueue { return q.send }
+
+func (q *qp) RecvQueue() driver.RecvQueue {
+	if q.recv == nil {
+		return nil
+	}
+	return q.recv
+}
+
+func (q *qp) Modify(attr *kernel.QPAttr) error {
+	q.commands.Lock()
+	defer q.commands.Unlock()
+	if err := q.kernel.ModifyQP(q.handle, attr, kernel.Payload{}); err != nil {
+		return err
+	}
+	q.failed.Store(attr.MovesTo(kernel.StateError))
+	return nil
+}
+
+// flushReceives ends receives that were posted after the QP entered the error
+// state. Hardware flushes those; rxe leaves them until it is told to enter that
+// state again.
+func (q *qp) flushReceives() {
+	q.commands.Lock()
+	defer q.commands.Unlock()
+	if q.destroyed || q.recv == nil {
+		return
+	}
+	if now, err := q.kernel.QueryQP(q.handle, kernel.MaskState); err == nil && now.State == kernel.StateError {
+		q.failed.Store(true)
+		// Without this the receives stay, which is all that an error could say.
+		_ = q.kernel.ModifyQP(q.handle, &kernel.QPAttr{Mask: kernel.MaskState, State: kernel.StateError}, kernel.Payload{})
+	}
+}
+
+func (q *qp) Attach() {
+	for _, c := range q.cqs {
+		c.qps[q.number] = q
+	}
+}
+
+func (q *qp) Detach() {
+	for _, c := range q.cqs {
+		delete(c.qps, q.number)
+		c.last = nil
+	}
+}
+
+// Reset starts the ledgers anew. The kernel has emptied the rings but does not
+// rewind their indices.
+func (q *qp) Reset() {
+	q.send.reset()
+	if q.recv != nil {
+		q.recv.ledger.Reset()
+	}
+}
+
+func (q *qp) Destroy() error {
+	q.commands.Lock()
+	defer q.commands.Unlock()
+	err := q.kernel.DestroyQP(q.handle)
+	q.destroyed = err == nil
+	return err
+}
+
+func (q *qp) Release() {
+	if q.recv != nil {
+		q.recv.ring.unmap()
+	}
+}
