@@ -1,0 +1,251 @@
+package uverbs
+
+import (
+	"math"
+
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/latch"
+)
+
+// Flags change how a request is done. Zero is right for most.
+type Flags uint8
+
+const (
+	// Unsignaled asks for no completion unless the request fails. Its slot
+	// and its buffers are free once a later request of the QP has completed,
+	// so signal one at least every [QPConfig.SendDepth] requests.
+	Unsignaled = Flags(driver.Unsignaled)
+
+	// Solicited wakes a peer in [CQ.WaitSolicited].
+	Solicited = Flags(driver.Solicited)
+
+	// Fence holds the request until the QP's earlier reads and atomics have ended.
+	Fence = Flags(driver.Fence)
+
+	// Checksum has the device fill in a raw packet's IP checksum and its TCP
+	// or UDP checksum.
+	Checksum = Flags(driver.Checksum)
+)
+
+var flagNames = map[Flags]string{Unsignaled: "Unsignaled", Solicited: "Solicited", Fence: "Fence", Checksum: "Checksum"}
+
+// String returns the names of the flags, joined by "|".
+func (f Flags) String() string { return joinBits(f, flagNames) }
+
+// A Batch is a list of requests that the device gets all at once, with one
+// doorbell, or not at all. Each request takes an id, which comes back in its
+// [Completion].
+//
+// The first request that is refused spoils the batch: later ones are ignored,
+// and Commit posts nothing and returns the error.
+//
+// A batch belongs to one goroutine and holds the QP's send queue, so every
+// [QP.Begin] needs a Commit or an Abort, soon. Meanwhile the goroutine may poll,
+// post receives and close the QP, but not begin another batch on it or reset it.
+type Batch struct {
+	sender *sender
+	ticket latch.Ticket
+}
+
+// Begin opens a batch, waiting for another goroutine's to end.
+func (qp *QP) Begin() Batch {
+	s := &qp.sender
+	t := s.lock.TryLock()
+	if t == 0 {
+		if t = s.lock.Lock(); t == 0 {
+			return Batch{s, never}
+		}
+	}
+	s.open = opSet(s.allowed.Load()) & s.unaddressed
+	return Batch{s, t}
+}
+
+// never is the ticket of a batch on a closed QP.
+const never = latch.Ticket(math.MaxUint64)
+
+func (b Batch) live() bool { return b.sender != nil && b.sender.lock.Holds(b.ticket) }
+
+// Commit posts the batch and ends it. On an error nothing was posted.
+func (b Batch) Commit() error {
+	if !b.live() {
+		return b.deadError()
+	}
+	s := b.sender
+	// With sender.shut, this is a handshake: either Close sees the ticket and
+	// waits, or this sees that the QP is closing.
+	s.ending.Store(uint64(b.ticket))
+	if s.untidy || s.lock.IsShut() {
+		return s.commitSlowly(b.ticket)
+	}
+	err := s.ring.Commit()
+	if err != nil {
+		return s.commitFailed(b.ticket, err)
+	}
+	s.lock.Unlock(b.ticket)
+	return nil
+}
+
+// Abort ends the batch and posts nothing. After Commit it does nothing, so it
+// can be deferred.
+func (b Batch) Abort() {
+	if b.live() {
+		b.sender.abort(b.ticket)
+	}
+}
+
+func (b Batch) deadError() error {
+	switch s := b.sender; {
+	case s == nil:
+		return failure("post", subject("Batch"), faultf(ErrState, "it is the zero Batch; get one from QP.Begin"))
+	case s.lock.IsShut():
+		return failure("post", s.qp, errIsClosed)
+	default:
+		return failure("post", s.qp, faultf(ErrState, "the batch was already committed or aborted"))
+	}
+}
+
+// To addresses the requests that follow. A batch on a QP of type UD, SRD,
+// XRCSend or DCInitiator starts with it, and may call it again.
+func (b Batch) To(dest Dest) {
+	if b.live() && b.sender.err == nil {
+		b.sender.address(dest)
+	}
+}
+
+// anywhere stands for the peer's receive buffer, whose size is not known.
+const anywhere = math.MaxInt
+
+// Send sends the buffers as one message, into the peer's oldest receive.
+func (b Batch) Send(id uint64, flags Flags, bufs ...Local) {
+	b.transfer(id, driver.OpSend, flags, Remote{length: anywhere}, bufs)
+}
+
+// Write copies the buffers to the start of to. The peer is not told.
+func (b Batch) Write(id uint64, to Remote, flags Flags, bufs ...Local) {
+	b.transfer(id, driver.OpWrite, flags, to, bufs)
+}
+
+// Read fills the buffers from the start of from. The peer is not told.
+func (b Batch) Read(id uint64, from Remote, flags Flags, bufs ...Local) {
+	b.transfer(id, driver.OpRead, flags, from, bufs)
+}
+
+// transfer is the fast path for one buffer. All else, and the explaining of
+// errors, is left to buffered.
+func (b Batch) transfer(id uint64, op driver.Op, flags Flags, remote Remote, bufs []Local) {
+	if s := b.sender; b.live() && len(bufs) == 1 && s.takes(op, flags) {
+		l := bufs[0]
+		if l.fits(s.pd, s.fastLen[op%opSlots]) && l.length <= remote.length &&
+			(op != driver.OpRead || l.reg.access&AccessLocalWrite != 0) {
+			if err := s.ring.Transfer(id, op, driver.Flags(flags), l.sge(), remote.target()); err != nil {
+				s.refuse(op, id, err)
+			}
+			return
+		}
+	}
+	b.buffered(id, op, flags, remote, 0, bufs)
+}
+
+// SendImm is Send with 32 bits that arrive in the peer's completion.
+func (b Batch) SendImm(id uint64, imm uint32, flags Flags, bufs ...Local) {
+	b.buffered(id, driver.OpSendImm, flags, Remote{length: anywhere}, imm, bufs)
+}
+
+// SendInvalidate is Send that also revokes the key of a window of type 2 at
+// the peer.
+func (b Batch) SendInvalidate(id uint64, key RemoteKey, flags Flags, bufs ...Local) {
+	b.buffered(id, driver.OpSendInvalidate, flags, Remote{length: anywhere}, uint32(key), bufs)
+}
+
+// WriteImm is Write that then uses up one of the peer's receives, whose
+// completion carries imm.
+func (b Batch) WriteImm(id uint64, to Remote, imm uint32, flags Flags, bufs ...Local) {
+	b.buffered(id, driver.OpWriteImm, flags, to, imm, bufs)
+}
+
+// SendInline is Send for up to [QPConfig.MaxInline] bytes that need not be
+// registered. They are copied into the request, and free when this returns.
+func (b Batch) SendInline(id uint64, flags Flags, data ...[]byte) {
+	b.inline(id, driver.OpSend, flags, Remote{length: anywhere}, data)
+}
+
+// WriteInline is Write for inline data, as in SendInline.
+func (b Batch) WriteInline(id uint64, to Remote, flags Flags, data ...[]byte) {
+	b.inline(id, driver.OpWrite, flags, to, data)
+}
+
+// inline is the fast path for one slice.
+func (b Batch) inline(id uint64, op driver.Op, flags Flags, remote Remote, data [][]byte) {
+	if s := b.sender; b.live() && len(data) == 1 && s.takes(op, flags) {
+		if p := data[0]; uint(len(p)-1) < uint(s.fastInline) && len(p) <= remote.length {
+			if err := s.ring.Inline(id, op, driver.Flags(flags), lend(p), remote.target()); err != nil {
+				s.refuse(op, id, err)
+			}
+			return
+		}
+	}
+	b.inlined(id, op, flags, remote, 0, data)
+}
+
+// SendImmInline is SendImm for inline data.
+func (b Batch) SendImmInline(id uint64, imm uint32, flags Flags, data ...[]byte) {
+	b.inlined(id, driver.OpSendImm, flags, Remote{length: anywhere}, imm, data)
+}
+
+// WriteImmInline is WriteImm for inline data.
+func (b Batch) WriteImmInline(id uint64, to Remote, imm uint32, flags Flags, data ...[]byte) {
+	b.inlined(id, driver.OpWriteImm, flags, to, imm, data)
+}
+
+// FetchAdd adds to the 8 aligned bytes at the start of at, and stores their
+// former value in the 8 bytes of result. Both are in the hosts' byte order.
+func (b Batch) FetchAdd(id uint64, at Remote, add uint64, flags Flags, result Local) {
+	b.atomic(id, driver.OpFetchAdd, flags, at, add, 0, result)
+}
+
+// CompareSwap sets the 8 aligned bytes at the start of at to swap if they equal
+// expect, and either way stores their former value in the 8 bytes of result.
+func (b Batch) CompareSwap(id uint64, at Remote, expect, swap uint64, flags Flags, result Local) {
+	b.atomic(id, driver.OpCompareSwap, flags, at, expect, swap, result)
+}
+
+// AtomicWrite stores value in the 8 aligned bytes at the start of at, so that
+// no reader sees a part of it.
+func (b Batch) AtomicWrite(id uint64, at Remote, value uint64, flags Flags) {
+	if r := b.request(id, driver.OpAtomicWrite, flags); r != nil {
+		r.Remote, r.Operand, r.Len = at.target(), value, atomicSize
+		b.sender.postUnless(checkAtomic(at), r)
+	}
+}
+
+// FlushOptions say how far [Batch.Flush] pushes data, and how much.
+type FlushOptions struct {
+	Persistent bool // until it survives a power failure, not only until all can see it
+	WholeMR    bool // the whole registration, not only the range
+}
+
+// Flush completes once the QP's earlier writes to the range have settled in the
+// peer's memory.
+func (b Batch) Flush(id uint64, at Remote, opts FlushOptions, flags Flags) {
+	if r := b.request(id, driver.OpFlush, flags); r != nil {
+		r.Remote, r.Flush, r.Len = at.target(), driver.FlushSpec(opts), uint32(at.length)
+		b.sender.postUnless(b.sender.checkLength(r.Op, at.Len(), at), r)
+	}
+}
+
+// SendTSO has the device cut the payload into TCP segments of mss bytes, and
+// send each behind a copy of header with lengths, sequence number and checksums
+// put right. The header, from Ethernet to TCP, need not be registered.
+func (b Batch) SendTSO(id uint64, header []byte, mss int, flags Flags, payload ...Local) {
+	r := b.request(id, driver.OpSendTSO, flags|Checksum)
+	if r == nil {
+		return
+	}
+	s := b.sender
+	err := s.checkTSO(len(header), mss)
+	if err == nil {
+		r.Header, r.MSS = append(s.bytes[:0], header...), uint16(mss)
+		err = s.setBuffers(r, Remote{length: anywhere}, payload)
+	}
+	s.postUnless(err, r)
+}

@@ -1,0 +1,226 @@
+package uverbs
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/latch"
+)
+
+const (
+	defaultCQDepth = 256
+	defaultSpin    = 10 * time.Microsecond
+)
+
+// A CQConfig describes a completion queue. The zero value is usable.
+type CQConfig struct {
+	// Depth is how many completions can wait to be polled; 256 if zero. To
+	// rule out [ErrOverrun], make it the sum of the depths of the queues
+	// that report here.
+	Depth int
+
+	// Vector picks one of [Attributes.CompletionVectors] interrupts.
+	Vector int
+
+	// Spin is how long Wait polls before it sleeps; 10 µs if absent.
+	Spin Optional[time.Duration]
+
+	// PollOnly makes a CQ that never interrupts. Wait and Ready then look
+	// at it every millisecond.
+	PollOnly bool
+
+	// Timestamps makes the device stamp each completion.
+	Timestamps bool
+}
+
+// A CQ is a completion queue, where the requests of any number of QPs end.
+type CQ struct {
+	lock    latch.Lock // guards ring, backlog and armed
+	ring    driver.CQ
+	backlog backlog
+	armed   arming
+
+	dev     *Device
+	spoiled atomic.Bool // by an overrun
+	depth   atomic.Int64
+	spin    time.Duration
+	timer   *time.Timer // stands in for the interrupt, if there is none
+	waiters waiters
+	object  object
+}
+
+// CreateCQ creates a completion queue.
+func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
+	return produce(d, "create CQ", func() (*CQ, error) {
+		if err := d.checkCQConfig(&cfg); err != nil {
+			return nil, err
+		}
+		cq := &CQ{dev: d, spin: cfg.Spin.Or(defaultSpin)}
+		cq.object = d.newObject(cq, rankCQ)
+		spec := kernel.CQSpec{Depth: cfg.Depth, Vector: cfg.Vector, Cookie: cq.object.cookie, Timestamps: cfg.Timestamps}
+		if !cfg.PollOnly {
+			spec.Channel = d.completions
+		}
+		var err error
+		if cq.ring, err = d.provider.CreateCQ(spec); err != nil {
+			return nil, explainRings(err, cfg.Depth)
+		}
+		if spec.Channel == nil {
+			cq.timer = time.AfterFunc(pollInterval, cq.wake)
+		}
+		cq.depth.Store(int64(cq.ring.Depth()))
+		cq.waiters.ready = make(chan struct{}, 1)
+		cq.backlog.entries = make([]driver.Completion, 0, 1)
+		cq.object.adopt()
+		return cq, nil
+	})
+}
+
+// explainRings is explainMemlock for a ring of so many entries, which devices
+// other than rxe pin.
+func explainRings(err error, entries int) error {
+	return explainMemlock(err, uint64(roundUp(entries*cacheLine, os.Getpagesize())), 0)
+}
+
+func (d *Device) checkCQConfig(cfg *CQConfig) error {
+	if cfg.Timestamps {
+		if err := d.require(FeatureTimestamps); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(
+		sized("Depth", &cfg.Depth, defaultCQDepth, d.attr.MaxCQDepth),
+		inRange("Vector", cfg.Vector, 0, max(d.attr.CompletionVectors-1, 0)))
+}
+
+// Poll fills cs with the completions that are there, oldest first, and returns
+// their number. It never blocks. A failed request is a completion, not an
+// error; the error is the CQ's own, and comes when nothing is left to return.
+func (cq *CQ) Poll(cs []Completion) (int, error) {
+	t := cq.lock.TryLock()
+	if t == 0 {
+		if t = cq.lock.Lock(); t == 0 {
+			return 0, cq.pollError(nil)
+		}
+	}
+	if len(cq.backlog.entries) != 0 || len(cs) == 0 {
+		return cq.pollBacklog(t, rawCompletions(cs))
+	}
+	n, err := cq.ring.Poll(rawCompletions(cs))
+	if err != nil {
+		return cq.pollFailed(t, n, err)
+	}
+	cq.lock.Unlock(t)
+	if n == 0 && cq.ailing() {
+		return 0, cq.pollError(nil)
+	}
+	return n, nil
+}
+
+func (cq *CQ) ailing() bool { return cq.spoiled.Load() || cq.dev.lost.Load() }
+
+func (cq *CQ) pollBacklog(t latch.Ticket, cs []driver.Completion) (int, error) {
+	n := cq.backlog.take(cs)
+	if n < len(cs) {
+		more, err := cq.ring.Poll(cs[n:])
+		if n += more; err != nil {
+			return cq.pollFailed(t, n, err)
+		}
+	}
+	cq.lock.Unlock(t)
+	return n, nil
+}
+
+// pollFailed handles a ring that made no sense. That spoils the CQ as an
+// overrun does, which is also its usual cause.
+func (cq *CQ) pollFailed(t latch.Ticket, n int, err error) (int, error) {
+	cq.lock.Unlock(t)
+	cq.overrun()
+	if n > 0 {
+		return n, nil
+	}
+	return 0, cq.pollError(err)
+}
+
+func (cq *CQ) pollError(detail error) error {
+	cause := faultf(ErrOverrun, "more completions came than its depth of %d holds, and some were lost; "+
+		"make the CQ as deep as its queues together, or poll it sooner", cq.Depth())
+	switch {
+	case cq.lock.IsShut():
+		cause = errIsClosed
+	case cq.dev.lost.Load():
+		cause = errLost
+	case detail != nil:
+		cause = explainf(ErrOverrun, detail, "completions were lost")
+	}
+	return failure("poll", cq, cause)
+}
+
+// overrun spoils the CQ for good: requests whose completions were lost would
+// otherwise be waited for in vain.
+func (cq *CQ) overrun() {
+	cq.spoiled.Store(true)
+	cq.wake()
+}
+
+// Depth returns how many completions the CQ holds, which may be more than was
+// asked for.
+func (cq *CQ) Depth() int { return int(cq.depth.Load()) }
+
+// Resize changes the depth, and keeps the completions that are there.
+func (cq *CQ) Resize(depth int) error {
+	return cq.object.do("resize", func() error {
+		if err := cmp.Or(cq.dev.require(FeatureCQResize), inRange("the depth", depth, 1, cq.dev.attr.MaxCQDepth)); err != nil {
+			return err
+		}
+		defer lockCQs(cq)()
+		cq.setAside()
+		if held := cq.backlog.len(); held > depth {
+			return faultf(ErrInvalid, "the depth is %d, and %d completions wait to be polled", depth, held)
+		}
+		if err := cq.ring.Resize(depth); err != nil {
+			return explainRings(err, depth)
+		}
+		cq.depth.Store(int64(cq.ring.Depth()))
+		return nil
+	})
+}
+
+// Moderate trades latency for fewer interrupts: the device holds one back until
+// count completions have come or period has passed. Zeros turn that off.
+func (cq *CQ) Moderate(count int, period time.Duration) error {
+	return cq.object.do("moderate", func() error {
+		d := cq.dev
+		if err := cmp.Or(d.require(FeatureCQModeration), inRange("the count", count, 0, d.attr.MaxModerationCount)); err != nil {
+			return err
+		}
+		if period < 0 || period > d.attr.MaxModerationPeriod {
+			return faultf(ErrInvalid, "the period is %s, and must be from 0 to %s", period, d.attr.MaxModerationPeriod)
+		}
+		return d.kernel.ModerateCQ(cq.ring.Handle(), uint16(count), uint16((period+time.Microsecond-1)/time.Microsecond))
+	})
+}
+
+// String names the CQ.
+func (cq *CQ) String() string { return fmt.Sprintf("%s CQ #%d", cq.dev, cq.object.cookie) }
+
+// Close destroys the CQ, once its QPs are closed. Waiters get [ErrClosed].
+func (cq *CQ) Close() error { return cq.object.close() }
+
+func (cq *CQ) destroy() error {
+	cq.lock.Retire()
+	cq.waiters.close()
+	if cq.timer != nil {
+		cq.timer.Stop()
+	}
+	if err := destroyed(cq.dev.kernel.DestroyCQ(cq.ring.Handle())); err != nil {
+		return err
+	}
+	cq.ring.Release()
+	return nil
+}

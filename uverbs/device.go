@@ -1,0 +1,161 @@
+package uverbs
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+var errLost = faultf(ErrDeviceLost, "the device has failed or was removed; close it, and open it again when it is back")
+
+// A Device is an open RDMA device. It stays in memory, with all that was made
+// from it, until it is closed.
+type Device struct {
+	info     DeviceInfo
+	kernel   *kernel.Context
+	provider driver.Device
+	traits   driver.Info
+	attr     Attributes
+	links    []link // of each port
+
+	async       *kernel.AsyncChannel
+	completions *kernel.CompletionChannel // nil without FeatureCQEvents
+	readers     sync.WaitGroup
+	listeners   listeners
+
+	// numbers keeps a new QP or SRQ from getting the number of one that is
+	// destroyed while the CQs still know the old one.
+	numbers sync.RWMutex
+
+	cookies atomic.Uint64
+	lost    atomic.Bool
+
+	mu      sync.Mutex
+	changed sync.Cond // a state or a count of calls
+	state   lifeState
+	calls   int
+	objects map[kernel.Cookie]*object
+}
+
+func openNode(n kernel.Node) (*Device, error) {
+	d := &Device{info: describe(n), objects: map[kernel.Cookie]*object{}}
+	if d.info.Err != nil {
+		return nil, d.info.Err
+	}
+	d.changed.L = &d.mu
+	if err := d.start(n); err != nil {
+		_ = d.stop() // err says more
+		return nil, failure("open", d, explainOpen(err))
+	}
+	d.readers.Go(d.readAsyncEvents)
+	if d.completions != nil {
+		d.readers.Go(d.readCompletionEvents)
+	}
+	return d, nil
+}
+
+func (d *Device) start(n kernel.Node) (err error) {
+	if d.kernel, err = kernel.Open(n); err != nil {
+		return err
+	}
+	provider, _ := providerFor(n.Driver)
+	opened, err := driver.Open(provider, d.kernel)
+	if err != nil {
+		return err
+	}
+	d.provider, d.traits = opened, opened.Info()
+	d.attr = attributesOf(&d.traits)
+	if d.async, err = d.kernel.OpenAsyncChannel(); err != nil {
+		return err
+	}
+	if d.Features().Has(FeatureCQEvents) {
+		if d.completions, err = d.kernel.OpenCompletionChannel(); err != nil {
+			return err
+		}
+	}
+	return d.learnLinks()
+}
+
+// stop undoes as much as start did. Closing the context would not wake the
+// readers, so their files are closed first.
+func (d *Device) stop() error {
+	var errs []error
+	if d.async != nil {
+		errs = append(errs, d.async.Close())
+	}
+	if d.completions != nil {
+		errs = append(errs, d.completions.Close())
+	}
+	d.readers.Wait()
+	d.listeners.removeAll()
+	if d.provider != nil {
+		d.provider.Release()
+	}
+	if d.kernel != nil {
+		errs = append(errs, d.kernel.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// Close closes everything that was made from the device, and then the device.
+func (d *Device) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for d.state == closing {
+		d.changed.Wait()
+	}
+	if d.state == closed {
+		return nil
+	}
+	d.state = closing
+	d.changed.Broadcast()
+	for d.calls > 0 {
+		d.changed.Wait()
+	}
+	var errs []error
+	for _, o := range inClosingOrder(slices.Collect(maps.Values(d.objects))) {
+		errs = append(errs, failure("close", o.self, o.destroyUnlocked()))
+		o.forget()
+	}
+	d.mu.Unlock()
+	errs = append(errs, failure("close", d, d.stop()))
+	d.mu.Lock()
+	d.state = closed
+	d.changed.Broadcast()
+	return errors.Join(errs...)
+}
+
+// String returns the device's name.
+func (d *Device) String() string { return d.info.Name }
+
+// Info describes the device as [Devices] did when it was opened.
+func (d *Device) Info() DeviceInfo { return d.info }
+
+// MarkLost makes every waiter and every later call but Close fail with
+// [ErrDeviceLost]. That happens by itself where the driver reports the loss.
+// rxe tells only the connection manager of its removal, so package rdmacm
+// calls this.
+func (d *Device) MarkLost() {
+	if d.lost.Swap(true) {
+		return
+	}
+	d.mu.Lock()
+	objects := slices.Collect(maps.Values(d.objects))
+	d.mu.Unlock()
+	for _, o := range objects {
+		switch object := o.self.(type) {
+		case *CQ:
+			object.wake()
+		case *QP:
+			object.refreshGates()
+		case *SRQ:
+			object.receiver.open.Store(false)
+		}
+	}
+	d.listeners.deliver(Event{Type: EventDeviceLost, Device: d})
+}

@@ -1,0 +1,183 @@
+package uverbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// DeviceMemory is memory on the device itself. Peers reach it without crossing
+// the PCI bus, which suits locks and counters.
+type DeviceMemory struct {
+	object object
+	size   int
+
+	mu     sync.Mutex
+	memory driver.Memory
+}
+
+// AllocMemory allocates size bytes on the device. They are not zeroed.
+func (d *Device) AllocMemory(size int) (*DeviceMemory, error) {
+	return produce(d, "allocate device memory", func() (*DeviceMemory, error) {
+		allocator, err := extension[driver.MemoryAllocator](d, FeatureDeviceMemory)
+		if err = cmp.Or(err, inRange("the size", size, 1, d.attr.MaxDeviceMemory)); err != nil {
+			return nil, err
+		}
+		m := &DeviceMemory{size: size}
+		if m.memory, err = allocator.AllocMemory(size); errors.Is(err, syscall.ENOMEM) {
+			return nil, faultf(err, "of the device's %d bytes, %d in one piece are not free", d.attr.MaxDeviceMemory, size)
+		} else if err != nil {
+			return nil, err
+		}
+		m.object = d.newObject(m, rankDeviceMemory)
+		m.object.adopt()
+		return m, nil
+	})
+}
+
+// extension returns the optional interface of the provider behind a feature.
+func extension[T any](d *Device, feature Features) (T, error) {
+	ext, ok := d.provider.(T)
+	if err := d.require(feature); err != nil || ok {
+		return ext, err
+	}
+	return ext, faultf(ErrNotSupported, "the provider %s lacks the feature %s", d.info.Provider, feature)
+}
+
+// Len returns the size in bytes.
+func (m *DeviceMemory) Len() int { return m.size }
+
+// ReadAt implements [io.ReaderAt].
+func (m *DeviceMemory) ReadAt(p []byte, offset int64) (int, error) {
+	n := len(p)
+	if offset >= 0 {
+		offset = min(offset, int64(m.size))
+		n = min(n, m.size-int(offset))
+	}
+	if err := m.access("read", p[:n], offset, m.memory.Read); err != nil {
+		return 0, err
+	}
+	if n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+// WriteAt implements [io.WriterAt]. It writes nothing if p does not fit.
+func (m *DeviceMemory) WriteAt(p []byte, offset int64) (int, error) {
+	if err := m.access("write", p, offset, m.memory.Write); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (m *DeviceMemory) access(op string, p []byte, offset int64, move func([]byte, int)) error {
+	return m.object.do(op, func() error {
+		if err := m.checkRange(offset, len(p)); err != nil || len(p) == 0 {
+			return err
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		move(p, int(offset))
+		return nil
+	})
+}
+
+func (m *DeviceMemory) checkRange(offset int64, length int) error {
+	if offset != int64(int(offset)) || !within(int(offset), length, m.size) {
+		return faultf(ErrOutOfRange, "%d bytes at offset %d lie outside device memory of %d bytes", length, offset, m.size)
+	}
+	return nil
+}
+
+// String names the memory by its size.
+func (m *DeviceMemory) String() string {
+	return fmt.Sprintf("%s device memory (%d bytes)", m.object.dev, m.size)
+}
+
+// Close frees the memory, once its MRs are closed.
+func (m *DeviceMemory) Close() error { return m.object.close() }
+
+func (m *DeviceMemory) destroy() error {
+	if err := destroyed(m.object.dev.kernel.DestroyDM(m.memory.Handle())); err != nil {
+		return err
+	}
+	m.memory.Release()
+	return nil
+}
+
+// RegisterDeviceMemory registers length bytes from offset. The MR has no Bytes.
+func (pd *PD) RegisterDeviceMemory(m *DeviceMemory, offset, length int, access Access) (*MR, error) {
+	const op = "register device memory"
+	d := pd.object.dev
+	if m == nil {
+		return nil, failure(op, d, cmp.Or(d.require(FeatureDeviceMemory), faultf(ErrInvalid, "the DeviceMemory is nil")))
+	}
+	return produce(d, op, func() (*MR, error) {
+		spec, err := pd.foreignSpec(int64(offset), length, access)
+		if err = cmp.Or(err, m.checkRange(int64(offset), length)); err != nil {
+			return nil, err
+		}
+		registered, err := d.kernel.RegisterDM(m.memory.Handle(), spec)
+		if err != nil {
+			return nil, err
+		}
+		mr := pd.newMR(registered, spec, nil)
+		mr.object.adopt(&pd.object, &m.object)
+		return mr, nil
+	}, &pd.object, &m.object)
+}
+
+// RegisterDMABuf registers length bytes from offset of a dma-buf, which is how
+// GPUs and other devices share their memory. The MR has no Bytes, and keeps the
+// dma-buf alive after the file is closed.
+func (pd *PD) RegisterDMABuf(dmabuf *os.File, offset int64, length int, access Access) (*MR, error) {
+	d := pd.object.dev
+	return produce(d, "register dma-buf", func() (*MR, error) {
+		spec, err := pd.foreignSpec(offset, length, access)
+		if err = cmp.Or(d.require(FeatureDMABuf), err); err != nil {
+			return nil, err
+		}
+		spec.IOVA = spec.Start // the two must have the same offset in their page
+		registered, err := withDescriptor(dmabuf, func(fd uintptr) (kernel.MR, error) { return d.kernel.RegisterDMABuf(fd, spec) })
+		if errors.Is(err, syscall.EINVAL) {
+			return nil, explainf(ErrInvalid, err, "the file is no dma-buf, or %d bytes at offset %d lie outside it", length, offset)
+		} else if err != nil {
+			return nil, err
+		}
+		mr := pd.newMR(registered, spec, nil)
+		mr.object.adopt(&pd.object)
+		return mr, nil
+	}, &pd.object)
+}
+
+// foreignSpec describes a registration of memory that is not this process's.
+func (pd *PD) foreignSpec(offset int64, length int, access Access) (kernel.MRSpec, error) {
+	spec := kernel.MRSpec{PD: pd.handle.Handle, Start: uint64(offset), Length: uint64(length), Access: kernel.Access(access.complete())}
+	switch {
+	case length == 0:
+		return spec, errEmptyMemory
+	case offset < 0 || length < 0:
+		return spec, faultf(ErrOutOfRange, "the offset is %d and the length %d; neither may be negative", offset, length)
+	}
+	return spec, pd.object.dev.checkAccess(access, accessOfMR&^AccessOnDemand)
+}
+
+// withDescriptor calls f while the file cannot be closed.
+func withDescriptor[T any](file *os.File, f func(fd uintptr) (T, error)) (result T, err error) {
+	conn, failed := file.SyscallConn()
+	if failed == nil {
+		failed = conn.Control(func(fd uintptr) { result, err = f(fd) })
+	}
+	if failed != nil {
+		return result, explainf(ErrInvalid, failed, "the file is nil or closed")
+	}
+	return result, err
+}

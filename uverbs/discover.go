@@ -1,0 +1,121 @@
+package uverbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// A GUID is the unique number of a device.
+type GUID uint64
+
+// String returns four groups of hexadecimal digits.
+func (g GUID) String() string {
+	return fmt.Sprintf("%04x:%04x:%04x:%04x", uint16(g>>48), uint16(g>>32), uint16(g>>16), uint16(g))
+}
+
+// DeviceInfo describes a device without opening it.
+type DeviceInfo struct {
+	Name     string
+	Provider string // "rxe", "mlx5" or "efa"; empty for any other device
+	GUID     GUID
+	Index    int    // the kernel's index of the device; -1 where netlink is forbidden
+	Path     string // of its file in /dev/infiniband
+	Err      error  // why it cannot be opened, or nil
+}
+
+// subject names what an error is about when there is no object yet.
+type subject string
+
+func (s subject) String() string { return string(s) }
+
+// Devices lists the machine's RDMA devices by name, those that cannot be used
+// too. Having none is no error.
+func Devices() ([]DeviceInfo, error) {
+	nodes, err := kernel.Current().Nodes()
+	if err != nil {
+		return nil, failure("list", subject("devices"), err)
+	}
+	infos := make([]DeviceInfo, len(nodes))
+	for i, n := range nodes {
+		infos[i] = describe(n)
+	}
+	return infos, nil
+}
+
+func describe(n kernel.Node) DeviceInfo {
+	info := DeviceInfo{Name: n.Name, GUID: GUID(n.GUID), Index: n.Index, Path: n.Path}
+	_, info.Provider = providerFor(n.Driver)
+	cause := n.Err
+	if cause == nil && info.Provider == "" {
+		cause = faultf(ErrNotSupported, "there is no provider for its driver (%s); rxe, mlx5 and efa have one",
+			cmp.Or(n.Module, fmt.Sprintf("id %d", n.Driver)))
+	}
+	info.Err = failure("open", subject(n.Name), explainOpen(cause))
+	return info
+}
+
+func explainOpen(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w; give this user read and write access to it (a container also needs the device allowed)", err)
+	case errors.Is(err, fs.ErrNotExist):
+		return explainf(ErrNoDevice, err, "its device file is missing; a container needs /dev/infiniband passed in")
+	case errors.Is(err, syscall.ENOTTY), errors.Is(err, syscall.EPROTONOSUPPORT):
+		return explainf(ErrNotSupported, err, "the kernel is too old for the verbs ioctl interface in use; Linux 6.1 and later have it")
+	}
+	return err
+}
+
+// Open opens a device by name. For "" it takes the first usable device that has
+// an active port, or failing that the first usable one.
+func Open(name string) (*Device, error) {
+	who := subject(cmp.Or(name, "any device"))
+	nodes, err := kernel.Current().Nodes()
+	if err != nil {
+		return nil, failure("open", who, err)
+	}
+	if len(nodes) == 0 {
+		return nil, failure("open", who, faultf(ErrNoDevice,
+			"this machine has no RDMA device; load your card's driver, or make a software one with `goverbs link add`"))
+	}
+	if name == "" {
+		return openFirst(nodes)
+	}
+	names := make([]string, len(nodes))
+	for i, n := range nodes {
+		if n.Name == name {
+			return openNode(n)
+		}
+		names[i] = n.Name
+	}
+	return nil, failure("open", who, faultf(ErrNoDevice, "there is no such RDMA device; this machine has %s", strings.Join(names, ", ")))
+}
+
+func openFirst(nodes []kernel.Node) (*Device, error) {
+	var reasons []error
+	var idle []kernel.Node
+	for _, n := range nodes {
+		d, err := openNode(n)
+		if err != nil {
+			reasons = append(reasons, err)
+			continue
+		}
+		if _, active := d.activePort(); active {
+			return d, nil
+		}
+		idle = append(idle, n)
+		if err := d.Close(); err != nil {
+			return nil, err
+		}
+	}
+	if len(idle) > 0 {
+		return openNode(idle[0])
+	}
+	return nil, fmt.Errorf("uverbs: %w is usable:\n%w", ErrNoDevice, errors.Join(reasons...))
+}

@@ -1,0 +1,256 @@
+package uverbs
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// Modify changes the QP's state, its attributes or both. An attribute that the
+// transition needs and lacks, or does not take, is named in the error.
+//
+// A move to [StateReset] discards requests and completions as [QP.Close] does,
+// and waits for a batch that is open.
+func (qp *QP) Modify(attr QPAttr) error {
+	return qp.change("modify", attr.State == Set(StateReset), func() error { return qp.modify(&attr, false) })
+}
+
+// Reset discards the QP's requests, completions and connection as [QP.Close]
+// does, and leaves it as it was new, with a new [Endpoint].
+func (qp *QP) Reset() error {
+	return qp.change("reset", true, func() error {
+		if err := qp.modify(&QPAttr{State: Set(StateReset)}, false); err != nil {
+			return err
+		}
+		return qp.initialize()
+	})
+}
+
+// change runs f as the only change of the QP's state. For a reset it first
+// waits for the send queue, outside the QP's lifetime, so that Close can end
+// both an open batch and the wait for it.
+func (qp *QP) change(op string, resets bool, f func() error) error {
+	if resets {
+		if t := qp.sender.lock.Lock(); t != 0 {
+			defer qp.sender.unlock(t)
+		}
+	}
+	return qp.object.do(op, func() error {
+		qp.mu.Lock()
+		defer qp.mu.Unlock()
+		return f()
+	})
+}
+
+func (qp *QP) initialize() error {
+	c := &qp.config
+	return qp.modify(&QPAttr{State: Set(StateInit), Port: Set(c.Port), PKeyIndex: Set(c.PKeyIndex), QKey: c.QKey, Access: c.Access}, true)
+}
+
+// modify makes one transition. With trim, attr may hold more than it needs.
+func (qp *QP) modify(attr *QPAttr, trim bool) error {
+	d := qp.object.dev
+	k, err := d.encode(attr)
+	if err != nil {
+		return err
+	}
+	from := qp.knownState()
+	if to, ok := attr.State.Get(); from >= StateRTR && (!ok || to != StateReset && to != StateError) {
+		from = qp.currentState()
+	}
+	to := attr.State.Or(from)
+	if step, _ := transports[qp.config.Type].steps.between(from, to); trim {
+		k.Mask &= step.needs | step.allows&kernel.MaskPath
+	}
+	if err := checkTransition(qp.config.Type, from, to, k.Mask); err != nil {
+		return err
+	}
+	k.State, k.Mask = kernel.QPState(to), k.Mask|kernel.MaskState
+	source, err := qp.encodeRoute(attr, &k)
+	if err != nil {
+		return err
+	}
+	if err := qp.transition(&k); err != nil {
+		return explainModify(err, attr, source)
+	}
+	qp.record(&k, source)
+	return nil
+}
+
+// currentState asks the kernel, since a failure moves a QP without notice.
+func (qp *QP) currentState() QPState {
+	if k, err := qp.object.dev.kernel.QueryQP(qp.handle.Handle(), kernel.MaskState); err == nil {
+		qp.setState(QPState(k.State))
+	}
+	return qp.knownState()
+}
+
+// encodeRoute adds the path and the MTU.
+func (qp *QP) encodeRoute(attr *QPAttr, k *kernel.QPAttr) (source GID, err error) {
+	d, number := qp.object.dev, attr.Port.Or(qp.port)
+	if k.Mask&kernel.MaskMTU != 0 {
+		port, err := d.queryPort(number)
+		if err != nil {
+			return source, err
+		}
+		if k.MTU, err = encodeMTU(attr.MTU.value, port); err != nil {
+			return source, err
+		}
+	}
+	if k.Mask&kernel.MaskPath == 0 {
+		return source, nil
+	}
+	path := attr.Path.value
+	if path.Port != 0 && path.Port != number {
+		return source, faultf(ErrInvalid, "the path leaves from port %d, and the QP is on port %d", path.Port, number)
+	}
+	path.Port = number
+	if own, ok := qp.fixedSource(); ok && !path.Source.IsValid() && !path.GIDIndex.present {
+		path.Source, path.GIDIndex = own.Addr, Set(own.Index)
+	}
+	k.Path, source, err = d.resolve(path)
+	return source, err
+}
+
+// fixedSource returns the QP's own address, if the config or an Endpoint that
+// was handed out has settled it.
+func (qp *QP) fixedSource() (GID, bool) {
+	if index, ok := qp.config.GIDIndex.Get(); ok && !qp.source.present {
+		return GID{Addr: qp.config.Source, Port: qp.config.Port, Index: index}, true
+	}
+	return qp.source.Get()
+}
+
+// transition sends a checked change, under the locks that the provider needs.
+func (qp *QP) transition(k *kernel.QPAttr) error {
+	toRTR := k.MovesTo(kernel.StateRTR)
+	if k.MovesTo(kernel.StateReset) || k.MovesTo(kernel.StateError) || toRTR && qp.config.Type == RawPacket {
+		if t := qp.receiver.lock.Lock(); t != 0 {
+			defer qp.receiver.lock.Unlock(t)
+		}
+	}
+	getsNumber := toRTR && qp.config.Type == DCTarget
+	if getsNumber {
+		qp.object.dev.numbers.RLock()
+		defer qp.object.dev.numbers.RUnlock()
+	}
+	if err := qp.handle.Modify(k); err != nil {
+		return err
+	}
+	if getsNumber {
+		qp.attach()
+	}
+	if k.MovesTo(kernel.StateReset) {
+		defer qp.lockCQs()()
+		qp.discardCompletions()
+		qp.handle.Reset()
+		qp.setState(StateReset)
+	}
+	return nil
+}
+
+func explainModify(err error, attr *QPAttr, source GID) error {
+	const controlledQKey = 1 << 31
+	if errors.Is(err, syscall.EPERM) && attr.QKey.value&controlledQKey != 0 {
+		return explainf(err, err, "a Q_Key with its top bit set, as %#x, needs CAP_NET_RAW", attr.QKey.value)
+	}
+	return explainPath(err, source, attr.Path.value.GID)
+}
+
+// record remembers what Endpoint and the data path need of a change.
+func (qp *QP) record(k *kernel.QPAttr, source GID) {
+	if k.MovesTo(kernel.StateReset) {
+		qp.psn, qp.source = randomPSN(), Optional[GID]{}
+		qp.noReads.Store(false)
+		qp.lastReceive.Store(false)
+	}
+	if source.Addr.IsValid() {
+		qp.source = Set(source)
+	}
+	qp.port = field(k, kernel.MaskPort, int(k.Port)).Or(qp.port)
+	qp.psn = field(k, kernel.MaskSendPSN, k.SendPSN).Or(qp.psn)
+	qp.qkey = field(k, kernel.MaskQKey, k.QKey).Or(qp.qkey)
+	if k.Mask&kernel.MaskMaxReads != 0 {
+		qp.noReads.Store(k.MaxReads == 0)
+	}
+	qp.setState(QPState(k.State))
+}
+
+// Query reads the state from the device, and the attributes that the QP's type
+// has been given on its way there.
+func (qp *QP) Query() (attr QPAttr, err error) {
+	err = qp.change("query", false, func() error {
+		steps, state := transports[qp.config.Type].steps, qp.knownState()
+		mask := kernel.MaskState
+		for reached, step := range map[QPState]step{StateInit: steps.toInit, StateRTR: steps.toRTR, StateRTS: steps.toRTS} {
+			if state >= reached {
+				mask |= step.needs
+			}
+		}
+		k, err := qp.object.dev.kernel.QueryQP(qp.handle.Handle(), mask)
+		if err == nil {
+			qp.setState(QPState(k.State))
+			attr = decode(&k)
+		}
+		return err
+	})
+	return attr, err
+}
+
+// Drain moves the QP to [StateError] and waits until all its requests have
+// ended, most of them with [ErrFlushed]. It returns their completions, in order
+// for each queue, except for those that another goroutine polls meanwhile.
+// Completions of other QPs stay in the CQs. Afterwards, close or reset the QP.
+//
+// When it fails, it still returns the completions that it has collected.
+func (qp *QP) Drain(ctx context.Context) (cs []Completion, err error) {
+	const longestPause = 10 * time.Millisecond
+	err = qp.change("drain", false, func() error {
+		if qp.knownState() == StateReset {
+			return nil
+		}
+		return qp.modify(&QPAttr{State: Set(StateError)}, false)
+	})
+	for pause := 20 * time.Microsecond; err == nil; pause = min(2*pause, longestPause) {
+		var done bool
+		if err = qp.change("drain", false, func() (err error) {
+			done, err = qp.collect(&cs)
+			return err
+		}); done || err != nil {
+			break
+		}
+		select {
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+	return cs, err
+}
+
+// collect is one round of Drain.
+func (qp *QP) collect(cs *[]Completion) (done bool, err error) {
+	state := qp.knownState()
+	if state != StateError && state != StateReset {
+		return false, faultf(ErrState, "the QP was reset meanwhile")
+	}
+	if err := qp.sender.mark(); err != nil {
+		return false, err
+	}
+	// The event follows the last completion, so it is read before the CQs.
+	done = qp.config.SRQ == nil || state == StateReset || qp.lastReceive.Load() || qp.object.dev.traits.NoLastReceiveEvent
+	defer qp.lockCQs()()
+	*cs = append(*cs, qp.takeCompletions()...)
+	if done && qp.sender.outstanding() == 0 && qp.receiver.outstanding() == 0 {
+		return true, nil
+	}
+	for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {
+		if cq.spoiled.Load() {
+			return false, faultf(ErrOverrun, "%s lost completions, so some requests will never end", cq)
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,272 @@
+package uverbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// An MR is registered memory. The memory stays where it is, and is kept from
+// the garbage collector, until the MR is closed.
+type MR struct {
+	object  object
+	handle  kernel.Handle
+	current atomic.Pointer[registration]
+
+	mu      sync.Mutex // excludes two Reregister calls, and Clear from Close
+	mapping []byte     // to unmap once the registration has ended
+}
+
+// A registration is an MR between two changes. Only pd ever changes, so the
+// data path reads it without a lock.
+type registration struct {
+	pd     atomic.Pointer[PD] // nil once it has ended
+	addr   uint64
+	size   int
+	lkey   uint32
+	access Access
+	rkey   RemoteKey
+	bytes  []byte // nil for memory that the CPU cannot address
+}
+
+// An MRConfig describes memory to register: the caller's Buffer, or Size bytes
+// that the MR owns.
+type MRConfig struct {
+	Buffer []byte
+	Size   int
+	Access Access
+
+	// Placement says where owned memory comes from.
+	Placement Placement
+
+	// IOVA is the address that peers use for the first byte, in place of its
+	// real one. With Buffer, both must have the same offset in their page.
+	IOVA Optional[uint64]
+}
+
+// Alloc returns size zeroed bytes on the Go heap, registered.
+func (pd *PD) Alloc(size int, access Access) (*MR, error) {
+	return pd.CreateMR(MRConfig{Size: size, Access: access})
+}
+
+// AllocCopy is Alloc for a copy of data.
+func (pd *PD) AllocCopy(data []byte, access Access) (*MR, error) {
+	mr, err := pd.Alloc(len(data), access)
+	if err == nil {
+		copy(mr.Bytes(), data)
+	}
+	return mr, err
+}
+
+// Register registers the caller's memory, which stays the caller's and is not
+// touched. Memory that is not Go's must stay mapped until the MR is closed.
+func (pd *PD) Register(buf []byte, access Access) (*MR, error) {
+	return pd.CreateMR(MRConfig{Buffer: buf, Access: access})
+}
+
+// CreateMR is Alloc or Register with all options.
+func (pd *PD) CreateMR(cfg MRConfig) (*MR, error) {
+	d := pd.object.dev
+	return produce(d, "register memory", func() (*MR, error) {
+		if err := d.checkAccess(cfg.Access, accessOfMR); err != nil {
+			return nil, err
+		}
+		buf, mapping, err := cfg.memory()
+		if err != nil {
+			return nil, err
+		}
+		spec := pd.specFor(buf, cfg.Access)
+		spec.IOVA = cfg.IOVA.Or(spec.IOVA)
+		registered, err := d.kernel.RegisterMR(spec)
+		if err != nil {
+			kernel.Unmap(mapping)
+			return nil, d.explainRegister(err, spec)
+		}
+		mr := pd.newMR(registered, spec, buf)
+		mr.mapping = mapping
+		mr.object.adopt(&pd.object)
+		return mr, nil
+	}, &pd.object)
+}
+
+func (pd *PD) specFor(buf []byte, access Access) kernel.MRSpec {
+	start := kernel.Address(buf)
+	return kernel.MRSpec{PD: pd.handle.Handle, Start: start, Length: uint64(len(buf)), IOVA: start, Access: kernel.Access(access.complete())}
+}
+
+func (pd *PD) newMR(registered kernel.MR, spec kernel.MRSpec, buf []byte) *MR {
+	mr := &MR{handle: registered.Handle}
+	mr.object = pd.object.dev.newObject(mr, rankMR)
+	mr.become(pd, registered, spec, buf)
+	return mr
+}
+
+// become starts a new registration, which ends the one before.
+func (mr *MR) become(pd *PD, registered kernel.MR, spec kernel.MRSpec, buf []byte) {
+	r := &registration{
+		addr: spec.IOVA, size: int(spec.Length), access: Access(spec.Access),
+		lkey: registered.LKey, rkey: RemoteKey(registered.RKey), bytes: buf,
+	}
+	r.pd.Store(pd)
+	if old := mr.current.Swap(r); old != nil {
+		old.pd.Store(nil)
+	}
+}
+
+// Bytes returns the memory. It is nil after Close, and for device memory and
+// dma-bufs.
+func (mr *MR) Bytes() []byte { return mr.Local().Bytes() }
+
+// Len returns the size in bytes.
+func (mr *MR) Len() int { return mr.current.Load().size }
+
+// Access returns the rights, with those that were implied.
+func (mr *MR) Access() Access { return mr.current.Load().access }
+
+// Clear zeroes what Bytes returns.
+func (mr *MR) Clear() {
+	mr.mu.Lock()
+	defer mr.mu.Unlock()
+	clear(mr.Bytes())
+}
+
+// Local returns all of the memory, for a request.
+func (mr *MR) Local() Local {
+	r := mr.current.Load()
+	return Local{r, 0, r.size}
+}
+
+// Section returns length bytes from offset, for a request. A section out of
+// range is an error when it is posted.
+func (mr *MR) Section(offset, length int) Local { return Local{mr.current.Load(), offset, length} }
+
+// Remote returns the descriptor by which a peer reaches the memory.
+func (mr *MR) Remote() Remote { return mr.Local().Remote() }
+
+// String names the MR by its size and local key.
+func (mr *MR) String() string {
+	r := mr.current.Load()
+	return fmt.Sprintf("%s MR %#x (%d bytes)", mr.object.dev, r.lkey, r.size)
+}
+
+// An MRChange lists what Reregister changes. What is absent stays.
+type MRChange struct {
+	Access Optional[Access]
+	PD     *PD
+	Buffer []byte // only in place of memory on the Go heap or of the caller's
+}
+
+// Reregister changes a registration in place. Keys may change, so sections and
+// descriptors from before are void. rxe cannot change the buffer.
+func (mr *MR) Reregister(change MRChange) error {
+	d := mr.object.dev
+	objects := []*object{&mr.object}
+	if change.PD != nil {
+		objects = append(objects, &change.PD.object)
+	}
+	return failure("re-register", mr, d.using(func() error { return mr.reregister(change) }, objects...))
+}
+
+func (mr *MR) reregister(change MRChange) error {
+	mr.mu.Lock()
+	defer mr.mu.Unlock()
+	d, old := mr.object.dev, mr.current.Load()
+	access := change.Access.Or(old.access)
+	if err := cmp.Or(d.require(FeatureReregister), d.checkAccess(access, accessOfMR), change.check(old, mr.mapping != nil)); err != nil {
+		return err
+	}
+	pd, buf := cmp.Or(change.PD, old.pd.Load()), old.bytes
+	if change.Buffer != nil {
+		buf = change.Buffer
+	}
+	spec := pd.specFor(buf, access)
+	if change.Buffer == nil {
+		spec.IOVA = old.addr
+	}
+	registered, err := d.kernel.ReregisterMR(mr.handle, change.parts(), spec)
+	if err != nil {
+		return d.explainRegister(err, spec)
+	}
+	mr.become(pd, registered, spec, buf)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	mr.object.setParents([]*object{&pd.object})
+	return nil
+}
+
+func (c MRChange) check(old *registration, mapped bool) error {
+	switch {
+	case c.parts() == 0:
+		return faultf(ErrInvalid, "the MRChange changes nothing")
+	case old.bytes == nil:
+		return faultf(ErrNotSupported, "device memory and dma-bufs cannot be re-registered")
+	case c.Buffer != nil && len(c.Buffer) == 0:
+		return errEmptyMemory
+	case c.Buffer != nil && mapped:
+		return faultf(ErrInvalid, "the MR owns memory off the heap, which a Buffer cannot replace")
+	}
+	return nil
+}
+
+func (c MRChange) parts() (parts kernel.MRChanges) {
+	if c.Access.present {
+		parts |= kernel.ChangeAccess
+	}
+	if c.PD != nil {
+		parts |= kernel.ChangePD
+	}
+	if c.Buffer != nil {
+		parts |= kernel.ChangeMemory
+	}
+	return parts
+}
+
+// Prefetch faults in a range of an MR with [AccessOnDemand], so that the first
+// transfer need not. The pages are writable if the MR is.
+func (mr *MR) Prefetch(offset, length int) error {
+	const step = 1 << 30
+	return mr.object.do("prefetch", func() error {
+		mr.mu.Lock()
+		defer mr.mu.Unlock()
+		d, section := mr.object.dev, mr.Section(offset, length)
+		r, pd := section.reg, section.reg.pd.Load()
+		if err := cmp.Or(d.require(FeatureOnDemand), section.check(pd, AccessOnDemand)); err != nil || length == 0 {
+			return err
+		}
+		var ranges []abi.SGE
+		for done := 0; done < length; done += step {
+			ranges = append(ranges, abi.SGE{Addr: r.addr + uint64(offset+done), Length: uint32(min(step, length-done)), LKey: r.lkey})
+		}
+		return d.kernel.Prefetch(pd.handle.Handle, r.access&AccessLocalWrite != 0, ranges)
+	})
+}
+
+// Close ends the registration, and only then frees owned memory. A request
+// that still uses the memory fails. Slices of memory off the heap must not be
+// used afterwards.
+func (mr *MR) Close() error { return mr.object.close() }
+
+func (mr *MR) destroy() error {
+	mr.mu.Lock()
+	defer mr.mu.Unlock()
+	r := mr.current.Load()
+	err := destroyed(mr.object.dev.kernel.DestroyMR(mr.handle))
+	if errors.Is(err, syscall.EINVAL) && r.access&AccessBind != 0 {
+		return explainf(ErrBusy, err, "a memory window is bound to it; invalidate or close the window first")
+	}
+	if err != nil {
+		return err
+	}
+	r.pd.Store(nil)
+	// A closed MR does not keep the memory from the garbage collector.
+	mr.current.Store(&registration{addr: r.addr, size: r.size, lkey: r.lkey, rkey: r.rkey, access: r.access})
+	kernel.Unmap(mr.mapping)
+	mr.mapping = nil
+	return nil
+}

@@ -1,0 +1,142 @@
+package uverbs
+
+import (
+	"errors"
+	"os"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// A Placement says where an MR's own memory comes from.
+type Placement uint8
+
+const (
+	// OnHeap memory is Go's. A slice that outlives the MR stays valid, and
+	// the memory counts toward the garbage collector's goal.
+	OnHeap Placement = iota
+
+	// OffHeap memory is mapped for the MR, and unmapped when it is closed.
+	OffHeap
+
+	// HugePages is OffHeap on pages from the kernel's huge page pool, which
+	// the device translates faster.
+	HugePages
+)
+
+var errEmptyMemory = faultf(ErrInvalid, "memory of length zero cannot be registered")
+
+// memory returns the bytes to register, and the mapping that holds them if one
+// was made.
+func (c MRConfig) memory() (buf, mapping []byte, err error) {
+	page := os.Getpagesize()
+	iova, placed := c.IOVA.Get()
+	lead := int(iova % uint64(page))
+	switch {
+	case len(c.Buffer) == 0 && c.Size == 0:
+		return nil, nil, errEmptyMemory
+	case c.Buffer == nil:
+		return allocate(c.Size, lead, placed, c.Placement)
+	case c.Size != 0 || c.Placement != OnHeap:
+		return nil, nil, faultf(ErrInvalid, "Buffer excludes Size and Placement")
+	case placed && lead != pageOffset(c.Buffer):
+		return nil, nil, faultf(ErrInvalid, "IOVA %#x is %d bytes into its page and the buffer %d; they must agree", iova, lead, pageOffset(c.Buffer))
+	}
+	return c.Buffer, nil, nil
+}
+
+func pageOffset(b []byte) int { return int(kernel.Address(b) % uint64(os.Getpagesize())) }
+
+// allocate returns size bytes. If placed, they start lead bytes into a page.
+func allocate(size, lead int, placed bool, where Placement) (buf, mapping []byte, err error) {
+	if err := checkSize(size); err != nil {
+		return nil, nil, err
+	}
+	switch where {
+	case OnHeap:
+		return allocateOnHeap(size, lead, placed), nil, nil
+	case OffHeap:
+		mapping, err = kernel.MapAnonymous(lead + size)
+	case HugePages:
+		mapping, err = mapHuge(lead + size)
+	default:
+		err = faultf(ErrInvalid, "Placement %d is unknown", where)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return mapping[lead : lead+size : lead+size], mapping, nil
+}
+
+// checkSize refuses a size at which the Go runtime would end the process.
+func checkSize(size int) error {
+	const alwaysFits = 64 << 20
+	if size < 0 {
+		return inRange("Size", size, 1, 0)
+	}
+	if size > alwaysFits {
+		if total := kernel.MemoryBytes(); total != 0 && uint64(size) > total {
+			return explainf(ErrInvalid, syscall.ENOMEM, "Size is %d bytes, and the machine has %d", size, total)
+		}
+	}
+	return nil
+}
+
+// allocateOnHeap is never inlined, so that its result is never on a stack.
+//
+//go:noinline
+func allocateOnHeap(size, lead int, placed bool) []byte {
+	if !placed {
+		// A whole number of cache lines is aligned for atomics.
+		return make([]byte, roundUp(size, cacheLine))[:size:size]
+	}
+	page := os.Getpagesize()
+	buf := make([]byte, size+page)
+	start := (lead - pageOffset(buf) + page) % page
+	return buf[start : start+size : start+size]
+}
+
+const cacheLine = 64
+
+func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
+
+func mapHuge(size int) ([]byte, error) {
+	page := kernel.HugePageSize()
+	if page == 0 {
+		return nil, faultf(ErrNotSupported, "the kernel has no huge pages")
+	}
+	mapping, err := kernel.MapHuge(roundUp(size, page))
+	if errors.Is(err, syscall.ENOMEM) {
+		return nil, faultf(err, "the kernel's pool lacks %d free huge pages of %d KiB; raise the sysctl vm.nr_hugepages", roundUp(size, page)/page, page>>10)
+	}
+	return mapping, err
+}
+
+// explainRegister words the kernel's refusal to register memory.
+func (d *Device) explainRegister(err error, spec kernel.MRSpec) error {
+	switch {
+	case errors.Is(err, syscall.EFAULT) && Access(spec.Access)&AccessLocalWrite != 0:
+		return explainf(ErrInvalid, err, "the memory is not all mapped and writable, or is a shared mapping of a file on disk; register read-only memory without any write access")
+	case errors.Is(err, syscall.EFAULT):
+		return explainf(ErrInvalid, err, "the memory is not all mapped and readable")
+	case spec.Length > d.attr.MaxMRSize:
+		return explainf(ErrInvalid, err, "the memory has %d bytes, and the limit is %d", spec.Length, d.attr.MaxMRSize)
+	}
+	// The first and the last page count whole.
+	return explainMemlock(err, spec.Length, 2*uint64(os.Getpagesize()))
+}
+
+// explainMemlock blames the limit on locked memory for err, if pinning so many
+// bytes, plus at most slack, can have exceeded it.
+func explainMemlock(err error, asked, slack uint64) error {
+	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) {
+		return err
+	}
+	limit, limited := kernel.MemlockLimit()
+	pinned := kernel.PinnedBytes()
+	if !limited || kernel.MayExceedMemlock() && pinned+asked+slack <= limit {
+		return err
+	}
+	return explainf(ErrMemlock, err, "%d bytes asked and %d pinned already exceed the memlock limit of %d (whole pages count); "+
+		"raise it with `ulimit -l`, LimitMEMLOCK= under systemd or `--ulimit memlock=-1` in Docker, or grant CAP_IPC_LOCK", asked, pinned, limit)
+}

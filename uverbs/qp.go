@@ -1,0 +1,254 @@
+package uverbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+// A QP is a queue pair: a send queue, a receive queue and the state of a
+// transport.
+type QP struct {
+	sender   sender
+	receiver receiver
+
+	object object
+	pd     *PD      // nil for XRCRecv
+	config QPConfig // with defaults filled in
+	handle driver.QP
+	number atomic.Uint32
+	state  atomic.Uint32 // the last QPState known; the device can leave it by itself
+
+	noReads     atomic.Bool // MaxReads is zero
+	lastReceive atomic.Bool // EventQPLastReceive has come
+
+	mu       sync.Mutex // orders changes of state, and guards the rest
+	attached bool
+	port     int
+	psn      uint32
+	qkey     uint32
+	source   Optional[GID] // once it has been chosen
+	groups   map[kernel.Group]membership
+}
+
+// CreateQP creates a queue pair in [StateInit], where it takes receives.
+// [QP.Connect] or [QP.Activate] comes next.
+func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
+	d := pd.object.dev
+	if cfg.Type == XRCRecv {
+		return nil, failure("create QP", d, cmp.Or(d.require(FeatureXRC), faultf(ErrInvalid, "an XRCRecv QP is made by XRCDomain.CreateQP")))
+	}
+	return d.createQP(cfg, pd, nil)
+}
+
+// createQP makes a QP in a PD, or else in an XRC domain.
+func (d *Device) createQP(cfg QPConfig, pd *PD, domain *XRCDomain) (*QP, error) {
+	var parents []*object
+	if pd != nil {
+		parents = append(parents, &pd.object)
+	} else {
+		parents = append(parents, &domain.object)
+	}
+	for _, cq := range distinctCQs(cfg.SendCQ, cfg.RecvCQ) {
+		parents = append(parents, &cq.object)
+	}
+	if cfg.SRQ != nil {
+		parents = append(parents, &cfg.SRQ.object)
+	}
+	return produce(d, "create QP", func() (*QP, error) {
+		port, err := d.settle(&cfg)
+		if err != nil {
+			return nil, err
+		}
+		qp := d.newQP(cfg, pd)
+		if err := qp.create(qp.spec(port, domain)); err != nil {
+			return nil, err
+		}
+		qp.sender.init(qp, port)
+		qp.receiver.init(qp, pd, qp.handle.RecvQueue(), cfg.RecvDepth, cfg.MaxRecvSGE)
+		if err := qp.initialize(); err != nil {
+			return nil, errors.Join(err, qp.destroy())
+		}
+		qp.object.adopt(parents...)
+		return qp, nil
+	}, parents...)
+}
+
+func (d *Device) newQP(cfg QPConfig, pd *PD) *QP {
+	qp := &QP{pd: pd, config: cfg, port: cfg.Port, psn: randomPSN()}
+	qp.object = d.newObject(qp, rankQP)
+	return qp
+}
+
+const max24 = 1<<24 - 1
+
+// randomPSN keeps the packets of an earlier connection from being taken for
+// this one's.
+func randomPSN() uint32 { return rand.Uint32() & max24 }
+
+func (qp *QP) spec(port Port, domain *XRCDomain) driver.QPSpec {
+	c := &qp.config
+	spec := driver.QPSpec{
+		Type: driver.QPType(c.Type), Link: kernel.LinkLayer(port.LinkLayer), DCKey: c.DCKey, MaxTSOHeader: c.MaxTSOHeader,
+		Kernel: kernel.QPSpec{
+			Type: transports[c.Type].kernel, Cookie: qp.object.cookie,
+			PD: kernel.NoHandle, XRCD: kernel.NoHandle, SendCQ: kernel.NoHandle, RecvCQ: kernel.NoHandle, SRQ: kernel.NoHandle,
+			Cap: abi.QPCap{
+				MaxSendWR: uint32(c.SendDepth), MaxRecvWR: uint32(c.RecvDepth),
+				MaxSendSGE: uint32(c.MaxSendSGE), MaxRecvSGE: uint32(c.MaxRecvSGE), MaxInlineData: uint32(c.MaxInline),
+			},
+		},
+	}
+	if domain != nil {
+		spec.Kernel.XRCD = domain.handle
+		return spec
+	}
+	spec.PD, spec.Kernel.PD = qp.pd.handle, qp.pd.handle.Handle
+	spec.SendCQ, spec.Kernel.SendCQ = c.SendCQ.ring, c.SendCQ.ring.Handle()
+	if c.Type != XRCSend {
+		spec.RecvCQ, spec.Kernel.RecvCQ = c.RecvCQ.ring, c.RecvCQ.ring.Handle()
+	}
+	if c.SRQ != nil {
+		spec.SRQ, spec.Kernel.SRQ = c.SRQ.handle, c.SRQ.handle.Handle()
+	}
+	return spec
+}
+
+func (qp *QP) create(spec driver.QPSpec) (err error) {
+	d := qp.object.dev
+	d.numbers.RLock()
+	defer d.numbers.RUnlock()
+	qp.handle, err = d.provider.CreateQP(spec)
+	switch {
+	case errors.Is(err, syscall.EPERM) && qp.config.Type == RawPacket:
+		return explainf(err, err, "a RawPacket QP needs the capability CAP_NET_RAW; run as root or grant it with `setcap cap_net_raw+ep`")
+	case err != nil:
+		return explainRings(err, qp.config.SendDepth+qp.config.RecvDepth)
+	}
+	if qp.config.Type != DCTarget { // which gets its number at RTR
+		qp.attach()
+	}
+	return nil
+}
+
+func (qp *QP) attach() {
+	defer qp.lockCQs()()
+	qp.handle.Attach()
+	qp.attached = true
+	qp.number.Store(qp.handle.Number())
+}
+
+func (qp *QP) lockCQs() (unlock func()) { return lockCQs(qp.config.SendCQ, qp.config.RecvCQ) }
+
+// Number returns the number by which peers and completions know the QP. A
+// DCTarget has one only once it is activated.
+func (qp *QP) Number() uint32 { return qp.number.Load() }
+
+// Device returns the QP's device.
+func (qp *QP) Device() *Device { return qp.object.dev }
+
+// Config returns the QP's config with every default filled in, and zero for
+// the sizes of a queue that it lacks.
+func (qp *QP) Config() QPConfig { return qp.config }
+
+// String names the QP by its type and number.
+func (qp *QP) String() string {
+	return fmt.Sprintf("%s %s QP %d", qp.object.dev, qp.config.Type, qp.Number())
+}
+
+func (qp *QP) knownState() QPState { return QPState(qp.state.Load()) }
+
+func (qp *QP) setState(s QPState) {
+	qp.state.Store(uint32(s))
+	qp.refreshGates()
+}
+
+// refreshGates tells the two queues what the state lets them take.
+func (qp *QP) refreshGates() {
+	for {
+		state, lost := qp.knownState(), qp.object.dev.lost.Load()
+		var ops opSet
+		if state >= StateRTS && !lost {
+			ops = qp.sender.supported
+		}
+		if qp.noReads.Load() {
+			ops &^= opsAnswered
+		}
+		qp.sender.allowed.Store(uint32(ops))
+		qp.receiver.open.Store(state != StateReset && !lost && qp.config.RecvDepth > 0)
+		if state == qp.knownState() && lost == qp.object.dev.lost.Load() {
+			return
+		}
+	}
+}
+
+// handleEvent acts on an event of the QP.
+func (qp *QP) handleEvent(kind EventType) {
+	switch kind {
+	case EventQPLastReceive:
+		qp.lastReceive.Store(true)
+	case EventQPFatal, EventQPInvalidRequest, EventQPAccessError:
+		if qp.config.Type == DCTarget || qp.config.RecvCQ == nil {
+			return // a target outlives the faults of its initiators
+		}
+		for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {
+			cq.waiters.raiseAlarm(qp, failure("wait", qp, faultf(ErrQPFailed, "the device moved it to the error state: %s", kind)))
+		}
+	default:
+	}
+}
+
+// Close destroys the QP at once, and ends a batch that is open. No completion
+// of it is returned afterwards, and the buffers of its requests are free; call
+// [QP.Drain] first to get the completions. Receives that it had taken from an
+// SRQ are reported by [SRQ.Discarded].
+func (qp *QP) Close() error { return qp.object.close() }
+
+func (qp *QP) destroy() error {
+	d := qp.object.dev
+	qp.sender.shut()
+	qp.receiver.lock.Retire()
+	if err := qp.leaveAll(); err != nil {
+		return err
+	}
+	d.numbers.Lock()
+	defer d.numbers.Unlock()
+	if err := destroyed(qp.handle.Destroy()); err != nil {
+		return err
+	}
+	if qp.attached {
+		unlock := qp.lockCQs()
+		qp.discardCompletions()
+		qp.handle.Detach()
+		unlock()
+	}
+	qp.handle.Release()
+	qp.sender.release()
+	return nil
+}
+
+// takeCompletions removes the QP's completions from its CQs, which are locked.
+func (qp *QP) takeCompletions() (found []Completion) {
+	for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {
+		cq.setAside()
+		found = append(found, cq.backlog.extract(qp.Number())...)
+		cq.waiters.dropAlarms(qp)
+	}
+	return found
+}
+
+func (qp *QP) discardCompletions() {
+	for _, c := range qp.takeCompletions() {
+		if c.raw.FromSRQ && qp.config.SRQ != nil {
+			qp.config.SRQ.discard(c.ID())
+		}
+	}
+}

@@ -1,0 +1,235 @@
+package uverbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/latch"
+)
+
+// opSlots is a power of two above every operation of a send queue, so that
+// indexing by one needs no bounds check.
+const opSlots = 16
+
+var errIsClosed = faultf(ErrClosed, "it is closed")
+
+// A sender is a QP's send queue. Its lock is held from Begin to the batch's end.
+type sender struct {
+	lock    latch.Lock
+	ending  latch.Counter // the ticket of the newest batch that began to end
+	allowed atomic.Uint32 // the opSet that the QP's state permits
+
+	// The open batch.
+	open       opSet // empty once it is spoiled, and until it is addressed
+	untidy     bool  // it has an error or rebindings
+	err        error
+	rebindings []rebinding
+
+	// Fixed at creation.
+	ring        driver.SendQueue
+	pd          *PD
+	qp          *QP
+	flags       Flags
+	supported   opSet
+	unaddressed opSet // every operation, or none if each needs a destination
+	fastInline  int
+	fastLen     [opSlots]int
+	maxLen      [opSlots]int
+	rawHeader   int
+
+	// Scratch space, so that no argument escapes to the heap.
+	request driver.Request
+	sges    []driver.SGE
+	bytes   []byte
+
+	full, noSignal error // made once, since a full queue is no rarity
+
+	freeing sync.Mutex
+	free    func() // frees the ring, once; nil until the QP is released
+}
+
+// noRing is the send queue of a QP that has none, and so takes no request.
+type noRing struct{ driver.SendQueue }
+
+func (noRing) Commit() error    { return nil }
+func (noRing) Abort()           {}
+func (noRing) Outstanding() int { return 0 }
+func (noRing) Mark() error      { return nil }
+func (noRing) Free()            {}
+
+func (s *sender) init(qp *QP, port Port) {
+	d, c := qp.object.dev, &qp.config
+	s.qp, s.pd, s.ring = qp, qp.pd, noRing{}
+	if c.SendDepth == 0 {
+		return
+	}
+	s.ring, s.supported = qp.handle.SendQueue(), transports[c.Type].ops
+	for op, feature := range opFeatures {
+		if !d.Features().Has(feature) {
+			s.supported &^= 1 << op
+		}
+	}
+	for flag, feature := range flagFeatures {
+		if d.Features().Has(feature) && (flag != Checksum || c.Type == RawPacket) {
+			s.flags |= flag
+		}
+	}
+	if !transports[c.Type].addressed {
+		s.unaddressed = s.supported
+	}
+	s.initLengths(port)
+	s.sges = make([]driver.SGE, c.MaxSendSGE)
+	s.bytes = make([]byte, max(c.MaxInline, c.MaxTSOHeader, s.rawHeader))
+}
+
+func (s *sender) initLengths(port Port) {
+	traits, c := &s.qp.object.dev.traits, &s.qp.config
+	send := port.MaxMessageSize
+	if c.Type == UD {
+		send = port.MTU
+	}
+	for op := range driver.Op(opSlots) {
+		s.maxLen[op] = cmp.Or(traits.MaxRDMASize, port.MaxMessageSize)
+		if opsSend.has(op) {
+			s.maxLen[op] = cmp.Or(traits.MaxSendSize, send)
+		}
+	}
+	s.maxLen[driver.OpSendTSO] = traits.MaxTSO
+	s.fastLen, s.fastInline = s.maxLen, min(c.MaxInline, s.maxLen[driver.OpSend])
+	if c.Type == RawPacket && traits.MinRawHeader > 0 {
+		s.rawHeader, s.fastLen[driver.OpSend] = traits.MinRawHeader, 0
+	}
+}
+
+func (s *sender) takes(op driver.Op, flags Flags) bool { return s.open.has(op) && flags&^s.flags == 0 }
+
+// refuse spoils the batch because of one request.
+func (s *sender) refuse(op driver.Op, id uint64, cause error) {
+	if err := s.fullError(cause); err != nil {
+		s.spoil(err)
+		return
+	}
+	s.spoil(failure(fmt.Sprintf("post %s %d", Op(op), id), s.qp, cause))
+}
+
+// fullError words a full queue, and returns nil for any other cause.
+func (s *sender) fullError(cause error) error {
+	depth := s.qp.config.SendDepth
+	switch {
+	case errors.Is(cause, driver.ErrNoSignal):
+		if s.noSignal == nil {
+			s.noSignal = failure("post", s.qp, faultf(ErrQueueFull, "the send queue of depth %d is full and nothing in it was signalled, "+
+				"so no completion can free a slot; the last slot is kept for a request without Unsignaled", depth))
+		}
+		return s.noSignal
+	case errors.Is(cause, driver.ErrQueueFull) && errors.Unwrap(cause) != nil:
+		return failure("post", s.qp, faultf(ErrQueueFull, "%s", cause))
+	case errors.Is(cause, driver.ErrQueueFull):
+		if s.full == nil {
+			s.full = failure("post", s.qp, faultf(ErrQueueFull, "the send queue of depth %d is full; poll its CQ, or raise QPConfig.SendDepth", depth))
+		}
+		return s.full
+	}
+	return nil
+}
+
+func (s *sender) spoil(err error) { s.err, s.untidy, s.open = err, true, 0 }
+
+// commitSlowly ends a batch that is spoiled, has rebindings or lost its QP.
+func (s *sender) commitSlowly(t latch.Ticket) error {
+	err := s.err
+	if s.lock.IsShut() {
+		err = failure("post", s.qp, errIsClosed)
+	}
+	if err != nil {
+		s.abort(t)
+		return err
+	}
+	if err := s.ring.Commit(); err != nil {
+		return s.commitFailed(t, err)
+	}
+	s.tidy()
+	s.unlock(t)
+	return nil
+}
+
+func (s *sender) commitFailed(t latch.Ticket, cause error) error {
+	err := s.fullError(cause)
+	if err == nil {
+		err = failure("ring the doorbell", s.qp, cause)
+	}
+	s.abort(t)
+	return err
+}
+
+func (s *sender) abort(t latch.Ticket) {
+	s.ring.Abort()
+	for _, r := range slices.Backward(s.rebindings) {
+		r.mw.key.Store(r.key)
+	}
+	s.tidy()
+	s.unlock(t)
+}
+
+func (s *sender) tidy() {
+	clear(s.rebindings)
+	s.err, s.untidy, s.rebindings = nil, false, s.rebindings[:0]
+}
+
+// unlock ends a holding that Close may not have waited for.
+func (s *sender) unlock(t latch.Ticket) {
+	s.lock.Unlock(t)
+	if s.lock.IsShut() {
+		s.freeIfIdle()
+	}
+}
+
+// mark makes sure that the last request will complete, unless a batch is open.
+func (s *sender) mark() error {
+	t := s.lock.TryLock()
+	if t == 0 {
+		return nil
+	}
+	defer s.unlock(t)
+	return s.ring.Mark()
+}
+
+func (s *sender) outstanding() int { return s.ring.Outstanding() }
+
+// shut makes sure that no doorbell rings from now on. It cannot wait for an open
+// batch, which may be the caller's own, but only for one that is committing.
+func (s *sender) shut() {
+	s.lock.Shut()
+	if t := s.lock.Holder(); t != 0 {
+		latch.Fence()
+		if s.ending.Load() == uint64(t) {
+			s.lock.Await(t)
+		}
+	}
+}
+
+// release frees the ring. A batch that is still open goes on writing there, so
+// then its end does that, or the garbage collector if it is abandoned.
+func (s *sender) release() {
+	s.freeing.Lock()
+	s.free = sync.OnceFunc(s.ring.Free)
+	if s.lock.Holder() != 0 {
+		runtime.AddCleanup(s.qp, func(free func()) { free() }, s.free)
+	}
+	s.freeing.Unlock()
+	s.freeIfIdle()
+}
+
+func (s *sender) freeIfIdle() {
+	s.freeing.Lock()
+	defer s.freeing.Unlock()
+	if s.free != nil && s.lock.Holder() == 0 {
+		s.free()
+	}
+}

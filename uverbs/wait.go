@@ -1,0 +1,240 @@
+package uverbs
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// pollInterval is how often a CQ without interrupts is looked at for a waiter.
+const pollInterval = time.Millisecond
+
+// An arming says which completion will raise the next event.
+type arming uint8
+
+const (
+	unarmed arming = iota
+	armedForSolicited
+	armedForAny
+)
+
+// Wait is Poll, except that it blocks until there is a completion, ctx ends or
+// the CQ fails. It polls for [CQConfig.Spin] and then sleeps, holding no
+// thread. Any number of goroutines may wait; each completion goes to one.
+//
+// When the device fails a QP of this CQ, one Wait returns [ErrQPFailed] in
+// place of blocking, and the CQ stays usable.
+//
+// Cancelling ctx cancels no request: buffers stay the device's until their
+// completions, which [QP.Drain] hastens.
+func (cq *CQ) Wait(ctx context.Context, cs []Completion) (int, error) {
+	if n, err := cq.Poll(cs); n > 0 || err != nil {
+		return n, err
+	}
+	if cq.spin > 0 && len(cs) > 0 {
+		for start := time.Now(); time.Since(start) < cq.spin && ctx.Err() == nil; {
+			if n, err := cq.Poll(cs); n > 0 || err != nil {
+				return n, err
+			}
+		}
+	}
+	return cq.sleep(ctx, cs, armedForAny)
+}
+
+// WaitSolicited is Wait, except that once asleep it is woken only by a failed
+// request or a message that was sent with [Solicited]. It then returns all
+// kinds of completion, as it does with those that are there when it is called.
+// A Wait or Ready on the same CQ can wake it early.
+func (cq *CQ) WaitSolicited(ctx context.Context, cs []Completion) (int, error) {
+	if err := cq.dev.require(FeatureSolicited); err != nil {
+		return 0, failure("wait", cq, err)
+	}
+	return cq.sleep(ctx, cs, armedForSolicited)
+}
+
+func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, error) {
+	if len(cs) == 0 {
+		return 0, failure("wait", cq, faultf(ErrInvalid, "the slice has no room for a completion"))
+	}
+	bell := cq.waiters.enlist()
+	defer cq.waiters.dismiss(bell)
+	for {
+		// Arming raises no event for what is already there, so the poll
+		// comes after it.
+		armErr := cq.arm(level)
+		if n, err := cq.Poll(cs); n > 0 || err != nil {
+			return n, err
+		}
+		if armErr != nil {
+			return 0, failure("wait", cq, armErr)
+		}
+		if err := cq.waiters.takeAlarm(); err != nil {
+			return 0, err
+		}
+		select {
+		case <-bell:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+		if n, err := cq.Poll(cs); n > 0 || err != nil {
+			return n, err
+		}
+	}
+}
+
+// Ready returns a channel for a select. It delivers when Poll may have a
+// completion or an error to return, and wakes one goroutine. Call Ready afresh
+// for each select.
+func (cq *CQ) Ready() <-chan struct{} {
+	w := &cq.waiters
+	select {
+	case <-w.ready: // stale; the look below replaces it
+	default:
+	}
+	if cq.arm(armedForAny) != nil || cq.holdsCompletion() || cq.ailing() {
+		w.ringReady()
+	}
+	return w.ready
+}
+
+func (cq *CQ) holdsCompletion() bool {
+	t := cq.lock.Lock()
+	if t == 0 {
+		return false
+	}
+	defer cq.lock.Unlock(t)
+	if cq.backlog.len() == 0 {
+		cq.fetch(1)
+	}
+	return cq.backlog.len() > 0
+}
+
+// arm makes sure that wake will follow the next completion of that level.
+func (cq *CQ) arm(level arming) error {
+	t := cq.lock.Lock()
+	if t == 0 {
+		return nil // Poll says that the CQ is closed
+	}
+	defer cq.lock.Unlock(t)
+	switch {
+	case cq.timer != nil:
+		cq.timer.Reset(pollInterval)
+	case cq.armed < level:
+		if err := cq.ring.Arm(level == armedForSolicited); err != nil {
+			return err
+		}
+		cq.armed = level
+	}
+	return nil
+}
+
+// notified handles an event, which has disarmed the CQ.
+func (cq *CQ) notified() {
+	if t := cq.lock.Lock(); t != 0 {
+		cq.ring.Notified()
+		cq.armed = unarmed
+		cq.lock.Unlock(t)
+	}
+	cq.wake()
+}
+
+func (cq *CQ) wake() { cq.waiters.ringAll() }
+
+// waiters are the goroutines that sleep on a CQ. Each has a channel of its own,
+// so none can take another's wake-up.
+type waiters struct {
+	mu     sync.Mutex
+	bells  []chan struct{} // the first few are in use, the rest kept for reuse
+	inUse  int
+	ready  chan struct{}
+	alarms []alarm
+	closed bool
+}
+
+// An alarm is the failure of a QP that no waiter has heard of.
+type alarm struct {
+	qp  *QP
+	err error
+}
+
+func (w *waiters) enlist() chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.inUse == len(w.bells) {
+		w.bells = append(w.bells, make(chan struct{}, 1))
+	}
+	w.inUse++
+	return w.bells[w.inUse-1]
+}
+
+func (w *waiters) dismiss(bell chan struct{}) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.inUse--
+	w.bells[slices.Index(w.bells, bell)], w.bells[w.inUse] = w.bells[w.inUse], bell
+	select {
+	case <-bell:
+	default:
+	}
+}
+
+func ring(bell chan struct{}) {
+	select {
+	case bell <- struct{}{}:
+	default:
+	}
+}
+
+func (w *waiters) ringAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, bell := range w.bells[:w.inUse] {
+		ring(bell)
+	}
+	if !w.closed {
+		ring(w.ready)
+	}
+}
+
+func (w *waiters) ringReady() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.closed {
+		ring(w.ready)
+	}
+}
+
+func (w *waiters) close() {
+	w.mu.Lock()
+	if !w.closed {
+		w.closed = true
+		close(w.ready)
+	}
+	w.mu.Unlock()
+	w.ringAll()
+}
+
+func (w *waiters) raiseAlarm(qp *QP, err error) {
+	w.mu.Lock()
+	w.alarms = append(w.alarms, alarm{qp, err})
+	w.mu.Unlock()
+	w.ringAll()
+}
+
+func (w *waiters) takeAlarm() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.alarms) == 0 {
+		return nil
+	}
+	err := w.alarms[0].err
+	w.alarms = slices.Delete(w.alarms, 0, 1)
+	return err
+}
+
+func (w *waiters) dropAlarms(qp *QP) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.alarms = slices.DeleteFunc(w.alarms, func(a alarm) bool { return a.qp == qp })
+}
