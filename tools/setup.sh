@@ -12,8 +12,9 @@ esac
 case ${1-} in
 guest) ;;
 test)
-	packages+=(gcc git libc6-dev libelf1 qemu-system-arm qemu-system-x86 qemu-user
+	packages+=(gcc git libc6-dev libelf1 qemu-user
 		ibverbs-providers ibverbs-utils libibverbs-dev librdmacm-dev rdmacm-utils perftest)
+	mapfile -t packages < <(printf '%s\n' "${packages[@]}" qemu-system-{arm,x86} | sort -u)
 	;;
 *) echo "usage: $0 guest|test" >&2 && exit 2 ;;
 esac

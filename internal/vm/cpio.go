@@ -50,7 +50,11 @@ func (r *ramDisk) record(name string, mode int, data []byte) {
 	}
 }
 
+// finish pads the archive to whole pages. QEMU's microvm then leaves the last page
+// of memory free; otherwise the archive's tail overwrites the ACPI tables in it.
 func (r *ramDisk) finish() []byte {
+	const pageSize = 4096
 	r.record("TRAILER!!!", 0, nil)
+	r.Write(make([]byte, -r.Len()&(pageSize-1)))
 	return r.Bytes()
 }

@@ -105,7 +105,10 @@ func Default() Config {
 	}
 }
 
-const minMemoryMiB = 256
+const (
+	minMemoryMiB = 256
+	maxCPUs      = 64 // the ACPI tables must fit one page
+)
 
 func (c *Config) check() error {
 	switch kind := c.Device.kind(); {
@@ -127,8 +130,8 @@ func (c *Config) check() error {
 		return fmt.Errorf("device %s needs an amd64 guest", kind)
 	case kind != RXE && c.Accel == KVM:
 		return fmt.Errorf("device %s runs only under software emulation", kind)
-	case c.CPUs < 1 || c.MemoryMiB < minMemoryMiB:
-		return fmt.Errorf("a guest needs at least one CPU and %d MiB", minMemoryMiB)
+	case c.CPUs < 1 || c.CPUs > maxCPUs || c.MemoryMiB < minMemoryMiB:
+		return fmt.Errorf("a guest needs 1 to %d CPUs and at least %d MiB", maxCPUs, minMemoryMiB)
 	case c.Timeout < 0:
 		return fmt.Errorf("timeout %v is negative", c.Timeout)
 	}
