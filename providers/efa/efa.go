@@ -109,6 +109,9 @@ type addressHandle struct {
 
 func (a *addressHandle) Handle() kernel.Handle { return a.handle }
 
+// Number is how a receive's completion names the host that sent it.
+func (a *addressHandle) Number() uint16 { return a.number }
+
 func (d *device) CreateAH(pd driver.PD, path kernel.Path, _ kernel.LinkLayer) (driver.AH, error) {
 	if !path.Global {
 		return nil, errors.New("an EFA finds its peer by GID, and the path has none")

@@ -112,8 +112,10 @@ func TestACQCannotOverrun(t *testing.T) {
 		r.read(id)
 	}
 	r.commit()
-	require.NoError(t, r.recv.PostMany(make([]driver.Receive, 3)))
+	require.NoError(t, r.recv.Reserve(3))
+	require.ErrorIs(t, other.recv.Reserve(2), driver.ErrQueueFull)
 	require.NoError(t, other.recv.Post(0, testBuffer))
+	require.NoError(t, r.recv.PostMany(make([]driver.Receive, 3)))
 	send := func() error {
 		require.NoError(t, other.send.Transfer(0, driver.OpSend, 0, testBuffer, testTarget))
 		return other.send.Commit()

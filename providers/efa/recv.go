@@ -16,10 +16,24 @@ type recvQueue struct {
 	produced uint32 // descriptors
 	doorbell *uint32
 	nothing  driver.SGE
+	reserved int // receives for which Reserve has found room
+}
+
+// Reserve makes sure that the next n receives will not be refused.
+func (q *recvQueue) Reserve(n int) error {
+	err := q.reserve(n)
+	if err == nil {
+		q.reserved = n
+	}
+	return err
 }
 
 // reserve finds room for n receives in the queue and in its CQ.
 func (q *recvQueue) reserve(n int) error {
+	if q.reserved != 0 {
+		q.reserved -= n
+		return nil
+	}
 	if q.reclaim() < n {
 		return driver.ErrQueueFull
 	}
