@@ -1,0 +1,110 @@
+package conformance
+
+import (
+	"strings"
+
+	"github.com/goverbs/goverbs/uverbs"
+)
+
+// traits are behaviours in which devices differ, and that no feature announces.
+type traits uint
+
+const (
+	windowBounds traits = 1 << iota
+	reregisterBuffer
+	pauseSends
+	overrunReport
+	lastReceiveEvent
+	establishedEvent
+	accessErrorEvent
+	senderAddress
+	allTraits = 1<<iota - 1
+)
+
+var traitNames = []string{
+	"Window bounds are enforced",
+	"Reregister changes the buffer",
+	"A send queue pauses (SQD)",
+	"A CQ can overrun, and reports it",
+	"EventQPLastReceive",
+	"EventQPEstablished",
+	"EventQPAccessError",
+	"A datagram names its sender's address",
+}
+
+func (t traits) String() string {
+	var names []string
+	for i, name := range traitNames {
+		if t&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, "; ")
+}
+
+const allFeatures = uverbs.FeatureFlowSteering<<1 - 1
+
+// abilities are what a test needs, or what a device lacks.
+type abilities struct {
+	features uverbs.Features
+	traits   traits
+}
+
+// A release is a kernel's major and minor version.
+type release [2]int
+
+// A platform is what decides a device's abilities.
+type platform struct {
+	provider string
+	link     uverbs.LinkLayer
+	atLeast  func(major, minor int) bool // the kernel's version
+}
+
+// A gap is a row of the table: a provider lacks something, on kernels before a
+// release or on all, on InfiniBand or on every link.
+type gap struct {
+	provider   string
+	before     release
+	infiniBand bool
+	abilities
+}
+
+const rawFeatures = uverbs.FeatureRawPacket | uverbs.FeatureTSO | uverbs.FeatureChecksum | uverbs.FeatureFlowSteering
+
+// table lists all that may be lacking. Whatever it does not name must work.
+var table = []gap{
+	{provider: "rxe", abilities: abilities{
+		uverbs.FeatureSRD | uverbs.FeatureXRC | uverbs.FeatureDC | rawFeatures | uverbs.FeatureCQModeration |
+			uverbs.FeatureTimestamps | uverbs.FeatureDeviceMemory | uverbs.FeatureDMABuf,
+		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent,
+	}},
+	{provider: "rxe", before: release{6, 2}, abilities: abilities{features: uverbs.FeatureAtomicWrite | uverbs.FeatureFlush}},
+	{provider: "rxe", before: release{6, 5}, abilities: abilities{features: uverbs.FeatureReregister}},
+	{provider: "rxe", before: release{6, 12}, abilities: abilities{traits: lastReceiveEvent}},
+	{provider: "rxe", before: release{6, 15}, abilities: abilities{features: uverbs.FeatureOnDemand}},
+
+	// Real cards page on demand; the software ConnectX does not.
+	{provider: "mlx5", abilities: abilities{
+		uverbs.FeatureSRD | uverbs.FeatureAtomicWrite | uverbs.FeatureFlush | uverbs.FeatureSRQResize | uverbs.FeatureOnDemand,
+		pauseSends,
+	}},
+	{provider: "mlx5", infiniBand: true, abilities: abilities{features: rawFeatures}},
+
+	{provider: "efa", abilities: abilities{
+		allFeatures &^ (uverbs.FeatureUD | uverbs.FeatureSRD | uverbs.FeatureRead | uverbs.FeatureWrite | uverbs.FeatureCQEvents | uverbs.FeatureDMABuf),
+		allTraits,
+	}},
+}
+
+// lacks looks the platform up in the table.
+func (p platform) lacks() (lacking abilities) {
+	for _, row := range table {
+		if row.provider == p.provider &&
+			(row.before == release{} || !p.atLeast(row.before[0], row.before[1])) &&
+			(!row.infiniBand || p.link == uverbs.LinkInfiniBand) {
+			lacking.features |= row.features
+			lacking.traits |= row.traits
+		}
+	}
+	return lacking
+}
