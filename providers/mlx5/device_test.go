@@ -8,7 +8,6 @@ import (
 	"slices"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -144,19 +143,6 @@ func TestSeveralUARsOnALargePage(t *testing.T) {
 		require.Equal(t, firstUAR+16+i/2, register.page)
 		require.Equal(t, uint64(i/2*4096+0x800+i%2*512), addressOf(register.halves[0])-kernel.Address(page))
 	}
-}
-
-func TestAReusedNumberWaitsForItsLastOwner(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var pool keyPool
-		pool.claim(7)
-		claimed := make(chan key, 1)
-		go func() { claimed <- pool.claim(7) }()
-		synctest.Wait()
-		require.Empty(t, claimed)
-		pool.put(7)
-		assert.Equal(t, key(7), <-claimed)
-	})
 }
 
 func TestAddressVectors(t *testing.T) {

@@ -19,55 +19,39 @@ const noKey = ^key(0)
 
 func srqKey(number uint32) key { return key(number) | (numberMask + 1) }
 
-// A keyPool sees to it that no two live objects have the same key.
-type keyPool struct {
-	mu      sync.Mutex
-	indexes key // how many were ever handed out
-	free    []key
-	claims  map[key]chan struct{}
+// userIndex returns k as a command wants it.
+func (k key) userIndex() uint32 { return uint32(min(k, noIndex)) }
+
+// An indexPool hands out user indexes.
+type indexPool struct {
+	mu   sync.Mutex
+	made key
+	free []key
 }
 
-// index returns an unused user index. The device runs out of QPs long before
-// this runs out of 24 bits.
-func (p *keyPool) index() key {
+// getIndex returns an unused user index, or noKey if the device has no use for
+// one. The device runs out of QPs long before this runs out of 24 bits.
+func (d *device) getIndex() key {
+	if !d.indexed() {
+		return noKey
+	}
+	p := &d.indexes
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.free) > 0 {
 		return pop(&p.free)
 	}
-	p.indexes++
-	return p.indexes - 1
+	p.made++
+	return p.made - 1
 }
 
-// claim takes a key that the device chose. The device may reuse a number while
-// the completions of its last owner are still being polled away, and then claim
-// waits for that to end.
-func (p *keyPool) claim(k key) key {
+// putIndex takes back the key of an object that has gone.
+func (d *device) putIndex(k key) {
+	if !d.indexed() || k == noKey {
+		return
+	}
+	p := &d.indexes
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for released := p.claims[k]; released != nil; released = p.claims[k] {
-		p.mu.Unlock()
-		<-released
-		p.mu.Lock()
-	}
-	if p.claims == nil {
-		p.claims = make(map[key]chan struct{})
-	}
-	p.claims[k] = make(chan struct{})
-	return k
+	p.free = append(p.free, k)
 }
-
-// put takes back what index or claim returned. It accepts noKey.
-func (p *keyPool) put(k key) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if released, claimed := p.claims[k]; claimed {
-		delete(p.claims, k)
-		close(released)
-	} else if k != noKey {
-		p.free = append(p.free, k)
-	}
-}
-
-// userIndex returns k as a command wants it.
-func (k key) userIndex() uint32 { return uint32(min(k, noIndex)) }

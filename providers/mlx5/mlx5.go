@@ -33,7 +33,7 @@ type device struct {
 
 	uars    uarPool
 	records recordPool
-	keys    keyPool
+	indexes indexPool
 }
 
 var (

@@ -27,7 +27,7 @@ type qp struct {
 }
 
 func (d *device) CreateQP(s driver.QPSpec) (driver.QP, error) {
-	q := &qp{device: d, kind: s.Type, key: noKey}
+	q := &qp{device: d, kind: s.Type, key: d.getIndex()}
 	q.sendCQ, _ = s.SendCQ.(*cq)
 	q.recvCQ, _ = s.RecvCQ.(*cq)
 	q.receiver.shared, _ = s.SRQ.(*srq)
@@ -42,9 +42,6 @@ func (d *device) CreateQP(s driver.QPSpec) (driver.QP, error) {
 
 func (q *qp) create(s *driver.QPSpec) error {
 	d := q.device
-	if d.indexed() {
-		q.key = d.keys.index()
-	}
 	// Scatter-to-CQE stays off. It has software copy small messages to the
 	// buffer's address, which need not be an address in this process.
 	cmd := abi.Mlx5CreateQP{Uidx: q.key.userIndex()}
@@ -113,9 +110,8 @@ func (q *qp) setNumber(number uint32) {
 	if q.send != nil {
 		q.send.number = number
 	}
-	// An XRC receive QP completes through its SRQs, and can outlive us.
-	if !q.device.indexed() && q.kind != driver.XRCRecv {
-		q.key = q.device.keys.claim(key(number))
+	if !q.device.indexed() {
+		q.key = key(number)
 	}
 }
 
@@ -197,7 +193,7 @@ func (q *qp) Reset() {
 func (q *qp) Destroy() error { return q.device.kernel.DestroyQP(q.handle) }
 
 func (q *qp) Release() {
-	q.device.keys.put(q.key)
+	q.device.putIndex(q.key)
 	q.device.records.put(q.record)
 	q.device.uars.put(q.register)
 	if q.send == nil { // or else an open batch may still write to it

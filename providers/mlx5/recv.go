@@ -33,7 +33,7 @@ func (q *recvQueue) Post(id uint64, buf driver.SGE) error {
 		return driver.ErrQueueFull
 	}
 	offset := uint32(q.ledger.Add(driver.Entry{ID: id})) * q.wqeSize
-	q.ring.segment(offset).setRoom(buf)
+	q.ring.segment(offset).setBuffer(buf)
 	if q.wqeSize > segmentSize {
 		q.ring.segment(offset + segmentSize).setEnd()
 	}
@@ -58,7 +58,7 @@ func (q *recvQueue) PostMany(receives []driver.Receive) error {
 	for i := range receives {
 		r := &receives[i]
 		offset := uint32(q.ledger.Add(driver.Entry{ID: r.ID})) * size
-		ring.segment(offset).setRoom(r.Buf)
+		ring.segment(offset).setBuffer(r.Buf)
 		if size > segmentSize {
 			ring.segment(offset + segmentSize).setEnd()
 		}

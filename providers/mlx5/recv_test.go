@@ -20,7 +20,7 @@ func TestReceives(t *testing.T) {
 	r := newRig(t)
 	qp := r.create(r.spec(driver.RC, abi.QPCap{MaxRecvWR: 5, MaxRecvSGE: 2}))
 	q := qp.receiver.own
-	require.NoError(t, q.Post(1, driver.SGE{Len: math.MaxUint32, Key: 9}))
+	require.NoError(t, q.Post(1, driver.SGE{Len: math.MaxInt32, Key: 9}))
 	require.NoError(t, q.PostList(2, []driver.SGE{local, local}))
 	require.NoError(t, q.PostList(3, nil))
 	require.ErrorIs(t, q.PostMany(make([]driver.Receive, 3)), driver.ErrQueueFull)

@@ -64,15 +64,10 @@ func (s *segment) setRemote(t driver.Target) {
 	*s.remote() = abi.Mlx5WQERaddrSeg{Raddr: abi.ToBE64(t.Addr), RKey: abi.ToBE32(t.Key)}
 }
 
-// setBuffer writes a data segment of a send queue, whose messages are limited
-// to 2 GiB. The device reads a count of zero as that much.
+// setBuffer writes a data segment of up to 2 GiB, which is what the device reads
+// a count of zero as.
 func (s *segment) setBuffer(b driver.SGE) {
 	*s.data() = abi.Mlx5WQEDataSeg{ByteCount: abi.ToBE32(b.Len & maxByteCount), LKey: abi.ToBE32(b.Key), Addr: abi.ToBE64(b.Addr)}
-}
-
-// setRoom writes a data segment of a receive, whose buffer may be of any size.
-func (s *segment) setRoom(b driver.SGE) {
-	*s.data() = abi.Mlx5WQEDataSeg{ByteCount: abi.ToBE32(min(b.Len, maxByteCount)), LKey: abi.ToBE32(b.Key), Addr: abi.ToBE64(b.Addr)}
 }
 
 // setEnd ends a receive's list of buffers before the end of its WQE.
@@ -87,7 +82,7 @@ func (s *segment) setInlineSize(size uint32) {
 // scatter writes a receive's buffers at an offset where room segments fit.
 func (r ring) scatter(offset uint32, buffers []driver.SGE, room int) {
 	for _, b := range buffers {
-		r.segment(offset).setRoom(b)
+		r.segment(offset).setBuffer(b)
 		offset += segmentSize
 	}
 	if len(buffers) < room {

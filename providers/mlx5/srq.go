@@ -70,9 +70,7 @@ func (q *srq) create(s kernel.SRQSpec) (err error) {
 	}
 	cmd := abi.Mlx5CreateSRQ{BufAddr: kernel.Address(q.memory), DBAddr: addressOf(q.record)}
 	if q.cq != nil {
-		if d.indexed() {
-			q.key = d.keys.index()
-		}
+		q.key = d.getIndex()
 		cmd.Uidx = q.key.userIndex()
 	}
 	var resp abi.Mlx5CreateSRQResp
@@ -83,7 +81,7 @@ func (q *srq) create(s kernel.SRQSpec) (err error) {
 	}
 	q.handle, q.number = created.Handle, resp.SRQN
 	if q.cq != nil && !d.indexed() {
-		q.key = d.keys.claim(srqKey(q.number))
+		q.key = srqKey(q.number)
 	}
 	return nil
 }
@@ -235,7 +233,7 @@ func (*srq) Resize(int) error {
 }
 
 func (q *srq) Release() {
-	q.device.keys.put(q.key)
+	q.device.putIndex(q.key)
 	q.device.records.put(q.record)
 	kernel.Unmap(q.memory)
 }
