@@ -1,0 +1,116 @@
+//go:build integration
+
+package mlx5
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/test/internal/guest"
+	"github.com/goverbs/goverbs/uverbs"
+)
+
+func TestTheCardIsTheOneAskedFor(t *testing.T) {
+	nodes, err := kernel.Host().Nodes()
+	require.NoError(t, err)
+	require.Len(t, nodes, 1)
+	k, err := kernel.Open(nodes[0])
+	require.NoError(t, err)
+	defer k.Close()
+	request := abi.Mlx5AllocUcontextReqV2{TotalNumBFRegs: 2, MaxCQEVersion: 1, LibCaps: abi.Mlx5LibCapDynUAR}
+	var card abi.Mlx5AllocUcontextResp
+	_, err = k.GetContext(kernel.Payload{In: kernel.Bytes(&request), Out: kernel.Bytes(&card)})
+	require.NoError(t, err)
+	assert.Equal(t, *blueFlame, card.BFRegSize > 0)
+	assert.Equal(t, *cqeVersion, int(card.CQEVersion))
+}
+
+// The card compares each BlueFlame copy with the ring. Requests of every size
+// start at every place in it, so some copies wrap around.
+func TestBlueFlame(t *testing.T) {
+	const maxCopied = 256 - 36 // half a register, less a write's headers
+	for name, off := range map[string]string{"default": "", "turned off": "1"} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv("MLX5_SHUT_UP_BF", off)
+			h := open(t)
+			e := h.loop(uverbs.QPConfig{SendDepth: 2, MaxInline: 300}, uverbs.ConnectOptions{})
+			random, before := rand.NewChaCha8([32]byte{}), stats(t)
+			var copied uint32
+			for size := 1; size <= 300; size++ {
+				data := make([]byte, size)
+				_, _ = random.Read(data)
+				require.NoError(t, e.write(h.mr.Local(), data))
+				require.Equal(t, data, h.mr.Bytes()[:size])
+				if size <= maxCopied && *blueFlame && off == "" {
+					copied++
+				}
+			}
+			b := e.Begin()
+			b.WriteInline(1, h.mr.Remote(), uverbs.Unsignaled, []byte("one"))
+			b.WriteInline(2, h.mr.Remote(), 0, []byte("doorbell"))
+			require.NoError(t, b.Commit())
+			require.NoError(t, e.await(1))
+			after := stats(t)
+			assert.Equal(t, uint32(301), after.Doorbells-before.Doorbells)
+			assert.Equal(t, copied, after.BlueFlames-before.BlueFlames)
+		})
+	}
+}
+
+// There are three QPs to each shared register.
+func TestSharedRegistersUnderContention(t *testing.T) {
+	const qps, rounds, size = 40, 25, 200
+	h := open(t)
+	ends := make([]end, qps)
+	for i := range ends {
+		ends[i] = h.loop(uverbs.QPConfig{SendDepth: 4, MaxInline: size}, uverbs.ConnectOptions{})
+	}
+	before := stats(t)
+	var posters sync.WaitGroup
+	for i, e := range ends {
+		posters.Go(func() {
+			mine := h.mr.Section(i*size, size)
+			for round := range rounds {
+				data := bytes.Repeat([]byte{byte(i), byte(round)}, size/2)
+				if !assert.NoError(t, e.write(mine, data)) || !assert.Equal(t, data, mine.Bytes()) {
+					return
+				}
+			}
+		})
+	}
+	posters.Wait()
+	if *blueFlame {
+		assert.Equal(t, uint32(qps*rounds), stats(t).BlueFlames-before.BlueFlames)
+	}
+}
+
+func TestQPsCostTheSameHoweverMany(t *testing.T) {
+	const group = 128 // whole pages of doorbell records
+	h := open(t)
+	cq, err := h.dev.CreateCQ(uverbs.CQConfig{})
+	require.NoError(t, err)
+	create := func() (pinnedKiB, heap uint64) {
+		for range group {
+			_, err := h.pd.CreateQP(uverbs.QPConfig{SendCQ: cq, RecvCQ: cq, SendDepth: 4, RecvDepth: 4})
+			require.NoError(t, err)
+		}
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return guest.PinnedKiB(t), m.HeapAlloc
+	}
+	pinned, heap := create()
+	census := guest.TakeCensus(t)
+	morePinned, moreHeap := create()
+	assert.Equal(t, uint64(4*(group+group/64)), morePinned-pinned, "a page of rings each, and a cache line for its record")
+	assert.Less(t, (moreHeap-heap)/group, uint64(4<<10))
+	assert.Empty(t, guest.TakeCensus(t).Since(census, "pinned", deviceName+" qp"), "no more doorbell pages or descriptors")
+}
