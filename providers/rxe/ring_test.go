@@ -1,0 +1,138 @@
+//go:build linux && (amd64 || arm64)
+
+package rxe
+
+import (
+	"encoding/binary"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/kernel"
+)
+
+const (
+	testDepth  = 7
+	testNumber = 17
+)
+
+// quietKernel counts commands and does nothing.
+type quietKernel struct {
+	kernel.File
+	commands int
+}
+
+func (*quietKernel) Nodes() ([]kernel.Node, error)           { return nil, nil }
+func (k *quietKernel) Open(kernel.Node) (kernel.File, error) { return k, nil }
+
+func (k *quietKernel) Ioctl([]byte) error {
+	k.commands++
+	return nil
+}
+
+func ringMemory(shift, mask uint32) []byte {
+	memory := make([]byte, headerSize+(testDepth+1)<<min(shift, 9))
+	binary.NativeEndian.PutUint32(memory, shift)
+	binary.NativeEndian.PutUint32(memory[4:], mask)
+	return memory
+}
+
+// testQueues returns a QP and its CQ on rings in ordinary memory.
+func testQueues(t *testing.T) (*qp, *cq, *quietKernel) {
+	t.Helper()
+	system := new(quietKernel)
+	defer kernel.Substitute(system)()
+	k, err := kernel.Open(kernel.Node{})
+	require.NoError(t, err)
+	c := &cq{qps: map[uint32]*qp{}}
+	q := &qp{kernel: k, number: testNumber, cqs: [2]*cq{c, c}, send: new(sendQueue)}
+	q.recv = &recvQueue{qp: q}
+	for r, shift := range map[*ring]uint32{&c.ring: 6, &q.send.ring: 9, &q.recv.ring: 6} {
+		*r, err = newRing(ringMemory(shift, testDepth), testDepth, cqeSize)
+		require.NoError(t, err)
+	}
+	q.send.ledger.Init(testDepth)
+	q.recv.ledger.Init(testDepth)
+	q.send.doorbell, err = k.PrepareDoorbell(0)
+	require.NoError(t, err)
+	q.Attach()
+	return q, c, system
+}
+
+func complete(c *cq, wc abi.WC) {
+	index := c.ring.producer()
+	*c.ring.cqe(index) = wc
+	c.ring.produce(index + 1)
+}
+
+func TestGeometryIsChecked(t *testing.T) {
+	for _, memory := range [][]byte{nil, ringMemory(6, 6), ringMemory(6, 15), ringMemory(6, 3), ringMemory(5, 7), ringMemory(40, 7)} {
+		_, err := newRing(memory, testDepth, cqeSize)
+		require.Error(t, err)
+	}
+}
+
+// The offsets are those of struct rxe_send_wqe, written out so that they do not
+// share a mistake with the generated types.
+func TestWriteWrapsAroundWithOneDoorbellABatch(t *testing.T) {
+	q, c, system := testQueues(t)
+	le, cs := binary.LittleEndian, make([]driver.Completion, 4)
+	for round := range uint32(20) {
+		for i := range uint32(3) {
+			flags := driver.Flags(min(2-i, 1)) // only the last is signalled
+			require.NoError(t, q.send.Transfer(uint64(round), driver.OpWrite, flags, driver.SGE{Addr: 0x1000, Len: 64, Key: 5}, driver.Target{Addr: 0x2000, Key: 6}))
+		}
+		require.Equal(t, 3*round%8, q.send.ring.producer(), "published before Commit")
+		require.NoError(t, q.send.Commit())
+		require.EqualValues(t, round+1, system.commands)
+
+		slot := q.send.ring.slot(3*round + 2)
+		for offset, want := range map[int]uint32{12: 0, 16: 2, 24: 0x2000, 32: 6, 148: 0, 152: 0x2000, 184: 64, 188: 64, 192: 0, 196: 1, 208: 0x1000, 216: 64, 220: 5} {
+			require.Equal(t, want, le.Uint32(slot[offset:]), "offset %d", offset)
+		}
+		complete(c, abi.WC{WRID: le.Uint64(slot), QPNum: testNumber})
+		slot[148], slot[192] = 4, 1 // the kernel's progress
+
+		n, err := c.Poll(cs)
+		require.NoError(t, err)
+		require.Equal(t, []driver.Completion{{ID: uint64(round), QP: testNumber, Op: driver.OpWrite, Len: 64}}, cs[:n])
+		require.Zero(t, q.send.Outstanding())
+	}
+}
+
+func TestFlushedReceiveKeepsItsOperation(t *testing.T) {
+	q, c, _ := testQueues(t)
+	require.NoError(t, q.recv.PostList(99, nil))
+	complete(c, abi.WC{WRID: binary.LittleEndian.Uint64(q.recv.ring.slot(0)), QPNum: testNumber, Status: abi.WCWRFlushErr})
+	cs := make([]driver.Completion, 1)
+	_, err := c.Poll(cs)
+	require.NoError(t, err)
+	assert.Equal(t, driver.Completion{ID: 99, QP: testNumber, Op: driver.OpRecv, Status: driver.StatusFlushed, Driver: 14}, cs[0])
+}
+
+// Whatever the ring holds, no request completes twice and none is invented.
+func FuzzCQE(f *testing.F) {
+	for _, tag := range []uint64{0, 1, tagRecv, tagShared, tagMask} {
+		f.Add(kernel.Bytes(&abi.WC{WRID: tag, QPNum: testNumber, Status: uint32(tag % 2)}))
+	}
+	f.Fuzz(func(t *testing.T, entry []byte) {
+		q, c, _ := testQueues(t)
+		require.NoError(t, q.recv.PostList(7, nil))
+		require.NoError(t, q.send.Inline(7, driver.OpSend, 0, []byte{1}, driver.Target{}))
+		require.NoError(t, q.send.Commit())
+		var wc abi.WC
+		copy(kernel.Bytes(&wc), entry)
+		complete(c, wc)
+		complete(c, wc)
+		cs := make([]driver.Completion, 2)
+		n, err := c.Poll(cs)
+		require.ErrorIs(t, err, driver.ErrCorrupt)
+		require.Equal(t, 2-n, q.send.Outstanding()+q.recv.Outstanding())
+		for _, done := range cs[:n] {
+			require.EqualValues(t, 7, done.ID)
+		}
+	})
+}
