@@ -244,7 +244,7 @@ func (b Batch) SendTSO(id uint64, header []byte, mss int, flags Flags, payload .
 	s := b.sender
 	err := s.checkTSO(len(header), mss)
 	if err == nil {
-		r.Header, r.MSS = append(s.bytes[:0], header...), uint16(mss)
+		r.Header, r.MSS = s.bytes[:copy(s.bytes, header)], uint16(mss)
 		err = s.setBuffers(r, Remote{length: anywhere}, payload)
 	}
 	s.postUnless(err, r)

@@ -27,10 +27,20 @@ func (c *Completion) Payload(buf []byte) []byte {
 
 // Source returns the address that a datagram came from, given the buffer of its
 // receive. Within an InfiniBand subnet there may be only a
-// [Completion.SourceLID], and EFA gives neither.
+// [Completion.SourceLID], and on EFA only [Completion.SentFrom].
 func (c *Completion) Source(buf []byte) (addr netip.Addr, ok bool) {
 	h, ok := c.header(buf)
 	return h.source, ok
+}
+
+// SentFrom reports whether a message came from the peer of ah, on EFA, which
+// names a sender in no other way. On other devices it is false.
+func (c *Completion) SentFrom(ah *AH) bool {
+	if ah == nil || ah.pd.Load() == nil || !c.Op().IsRecv() || c.raw.Status != driver.StatusSuccess {
+		return false
+	}
+	numbered, ok := ah.handle.(driver.NumberedAH)
+	return ok && numbered.Number() == c.raw.SourceLID
 }
 
 // ReplyPath returns the path back to the sender of a datagram that this QP

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"syscall"
+
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // The kinds of error, for [errors.Is].
@@ -91,6 +93,8 @@ func classify(err error) error {
 		return explainf(ErrNotSupported, err, "the kernel's driver cannot do this")
 	case errors.Is(err, errors.ErrUnsupported):
 		return &fault{err.Error(), []error{ErrNotSupported, err}}
+	case errors.Is(err, driver.ErrInvalid):
+		return &fault{err.Error(), []error{ErrInvalid, err}}
 	case errors.Is(err, syscall.EINVAL):
 		return explainf(ErrInvalid, err, "the kernel's driver refused the arguments")
 	}

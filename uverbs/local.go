@@ -39,10 +39,10 @@ func (l Local) Bytes() []byte {
 // Remote returns a descriptor of the section, for a peer. Its key is that of
 // the whole MR: to hold a peer to a section, bind an [MW].
 func (l Local) Remote() Remote {
-	switch r := l.reg; {
-	case r == nil:
+	switch r := l.reg; r {
+	case nil:
 		return Remote{}
-	case r == outsideParent:
+	case outsideParent:
 		return Remote{length: outOfRange}
 	default:
 		return Remote{r.addr, r.size, r.rkey}.Section(l.offset, l.length)

@@ -140,6 +140,11 @@ func (r *receiver) postChunks(recvs []Recv) error {
 	if len(recvs) > r.depth-r.ring.Outstanding() {
 		return driver.ErrQueueFull
 	}
+	if ring, ok := r.ring.(driver.Reserver); ok {
+		if err := ring.Reserve(len(recvs)); err != nil {
+			return err
+		}
+	}
 	for len(recvs) > 0 {
 		n := min(len(recvs), recvChunk)
 		var err error

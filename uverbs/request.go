@@ -174,7 +174,7 @@ func (b Batch) atomic(id uint64, op driver.Op, flags Flags, at Remote, operand, 
 		err = faultf(ErrInvalid, "the result has %d bytes, and must have %d", result.length, atomicSize)
 	}
 	if err == nil {
-		r.Local = append(s.sges[:0], result.sge())
+		s.sges[0], r.Local = result.sge(), s.sges[:1]
 		r.Remote, r.Operand, r.Swap, r.Len = at.target(), operand, swap, atomicSize
 	}
 	s.postUnless(err, r)

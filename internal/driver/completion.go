@@ -7,6 +7,7 @@ import "errors"
 var (
 	ErrQueueFull = errors.New("queue is full")
 	ErrNoSignal  = errors.New("queue is full of unsignalled requests")
+	ErrInvalid   = errors.New("invalid argument") // for a limit that only the provider knows
 	ErrCorrupt   = errors.New("the device reported a completion that matches no request")
 )
 

@@ -94,6 +94,11 @@ type AH interface {
 	Handle() kernel.Handle
 }
 
+// A NumberedAH is an AH whose number is the SourceLID of what its peer sends.
+type NumberedAH interface {
+	Number() uint16
+}
+
 // A CQ is a completion queue.
 //
 // A provider purges nothing. Before a QP is detached or reset, uverbs polls its

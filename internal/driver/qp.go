@@ -56,6 +56,8 @@ type QP interface {
 	// Attach lets the QP's CQs find it, and Detach ends that. Both run
 	// under the locks of those CQs. Attach follows creation, or for a DC
 	// target the move to RTR. Detach follows Destroy, if Attach was called.
+	// No QP or SRQ of the device gets a number between a Destroy and its
+	// Detach, so a reused number is never known twice.
 	Attach()
 	Detach()
 
@@ -124,6 +126,12 @@ type RecvQueue interface {
 	// Outstanding counts the receives that were not yet polled. It runs
 	// under no lock.
 	Outstanding() int
+}
+
+// A Reserver is a RecvQueue that can refuse a receive although it has a free slot.
+type Reserver interface {
+	// Reserve makes sure that the next n receives are taken.
+	Reserve(n int) error
 }
 
 // A Receive is a receive into one buffer.

@@ -47,7 +47,8 @@ func indexAttr(index int) []byte { return native.AppendUint32(nil, uint32(index)
 func aligned(n int) int { return (n + netlinkAlign - 1) &^ (netlinkAlign - 1) }
 
 func encodeMessage(kind, flags uint16, attrs netlinkAttrs) []byte {
-	b := make([]byte, messageHeaderSize)
+	var header [messageHeaderSize]byte
+	b := header[:]
 	for id, value := range attrs {
 		b = native.AppendUint16(b, uint16(attrHeaderSize+len(value)))
 		b = native.AppendUint16(b, uint16(id))
