@@ -48,6 +48,7 @@ func (id *ID) ResolveRoute(timeout time.Duration) error {
 type Route struct {
 	Local, Remote netip.AddrPort
 	DeviceIndex   uint32
+	GUID          uint64
 	Port          uint8
 }
 
@@ -60,7 +61,7 @@ func (id *ID) Route() (Route, error) {
 	})
 	return Route{
 		Local: decodeAddr(reply.SrcAddr), Remote: decodeAddr(reply.DstAddr),
-		DeviceIndex: reply.IbdevIndex, Port: reply.PortNum,
+		DeviceIndex: reply.IbdevIndex, GUID: abi.BE64(reply.NodeGUID).Get(), Port: reply.PortNum,
 	}, err
 }
 

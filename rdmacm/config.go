@@ -1,0 +1,95 @@
+package rdmacm
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/goverbs/goverbs/internal/ibta"
+	"github.com/goverbs/goverbs/internal/ucma"
+)
+
+// Config is what must be settled before there is a route. The zero value is usable.
+type Config struct {
+	// Source is the address to connect from. The default follows the route,
+	// and port 0 is a free port. Listeners ignore it.
+	Source netip.AddrPort
+
+	// TOS is the type of service: the IP header's byte on RoCE, and on
+	// InfiniBand a class of service. A listener's default is that of each request.
+	TOS uint8
+
+	// AckTimeout is how long the queue pair waits for an acknowledgement
+	// before it sends again, rounded up to 4.096 µs times a power of two. The
+	// default comes from the path: on RoCE, from 0.5 s to 2 s. A listener's
+	// default is that of each request, up to 8.6 s.
+	AckTimeout time.Duration
+
+	// ReuseAddr lets connections that all set it share a Source. A listener
+	// is always alone on its address.
+	ReuseAddr bool
+
+	// Backlog is how many requests a listener holds for Next. It refuses those
+	// beyond. The default is 128.
+	Backlog int
+
+	// IPv6Only keeps IPv4 peers from a listener on the IPv6 wildcard.
+	IPv6Only bool
+}
+
+const defaultBacklog = 128
+
+func (c Config) check() error {
+	if c.Backlog < 0 || c.Backlog > ucma.MaxBacklog {
+		return invalidf("Backlog is %d, want 0 to %d", c.Backlog, ucma.MaxBacklog)
+	}
+	if _, ok := ibta.EncodeTimeout(c.AckTimeout); !ok {
+		return invalidf("AckTimeout is %v, want 0 to %v", c.AckTimeout, ibta.LongestTimeout.Duration())
+	}
+	return nil
+}
+
+// apply sets the options that come before an address.
+func (c Config) apply(id *ucma.ID, space ucma.PortSpace) error {
+	var errs []error
+	if c.TOS != 0 {
+		errs = append(errs, id.SetTOS(c.TOS))
+	}
+	if c.ReuseAddr {
+		errs = append(errs, id.SetReuseAddr())
+	}
+	if code, _ := ibta.EncodeTimeout(c.AckTimeout); code != 0 && space == ucma.Connected {
+		errs = append(errs, id.SetAckTimeout(uint8(code)))
+	}
+	return errors.Join(errs...)
+}
+
+func bind(id *ucma.ID, addr netip.AddrPort) error {
+	switch err := id.Bind(addr); {
+	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.EADDRNOTAVAIL):
+		return fmt.Errorf("no RDMA device of this host has the address %v (%w)", addr.Addr(), err)
+	case errors.Is(err, syscall.EACCES) && addr.Port() != 0:
+		return fmt.Errorf("port %d needs CAP_NET_BIND_SERVICE (%w)", addr.Port(), err)
+	default:
+		return err
+	}
+}
+
+// The most private data that each message of a handshake carries. It always
+// arrives padded with zeros to this length, so send a length too if it matters.
+const (
+	MaxConnectData = 56
+	MaxAcceptData  = 196
+	MaxRejectData  = 148
+	MaxLookupData  = 180
+	MaxAnswerData  = 136 // also when a lookup is rejected
+)
+
+func checkPrivateData(data []byte, limit int) error {
+	if len(data) > limit {
+		return invalidf("the private data has %d bytes, and the limit is %d", len(data), limit)
+	}
+	return nil
+}

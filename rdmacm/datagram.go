@@ -1,0 +1,192 @@
+package rdmacm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/ucma"
+	"github.com/goverbs/goverbs/uverbs"
+)
+
+// Datagram is the way to a datagram service or a multicast group. It serves
+// one call of Lookup or Join.
+type Datagram struct {
+	id    *ucma.ID
+	route Route
+
+	mu     sync.Mutex
+	used   bool
+	detach func() error // undoes a join
+}
+
+// Target is where to send datagrams: make an address handle from Path, and a
+// [uverbs.Dest] from that, QP and QKey.
+type Target struct {
+	Path uverbs.Path
+	QP   uint32
+	QKey uint32
+	// PrivateData is a service's answer, padded with zeros.
+	PrivateData []byte
+}
+
+// ResolveDatagram is [Resolve] for a service behind [ListenDatagram], or for a
+// multicast group, whose port does not matter. Unless a route leads to the
+// group, Config.Source must pick the device.
+func ResolveDatagram(ctx context.Context, address string, cfg Config) (*Datagram, error) {
+	id, route, err := resolve(ctx, ucma.Datagram, address, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &Datagram{id: id, route: route}, nil
+}
+
+// ListenDatagram is [Listen] for lookups, which take [Request.Answer] in place
+// of Accept. Their ports are apart from those of connections.
+func ListenDatagram(ctx context.Context, address string, cfg Config) (*Listener, error) {
+	return listen(ctx, ucma.Datagram, address, cfg)
+}
+
+// Route returns the addresses, and the device that the queue pair must be on.
+func (d *Datagram) Route() Route { return d.route }
+
+// begin checks qp and uses up d.
+func (d *Datagram) begin(qp *uverbs.QP) error {
+	if err := checkQP(d.route, qp, uverbs.UD); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.used {
+		return fmt.Errorf("%w: a Datagram serves one Lookup or Join", uverbs.ErrState)
+	}
+	d.used = true
+	return nil
+}
+
+// Lookup asks the service for its queue pair. It also gives qp, a UD queue
+// pair, the Q_Key that the connection manager uses, and activates it if it is
+// new. A refusal is a [*RejectError]. The target outlasts d.
+func (d *Datagram) Lookup(ctx context.Context, qp *uverbs.QP, privateData []byte) (Target, error) {
+	target, err := d.lookup(ctx, qp, privateData)
+	return target, d.route.failure("lookup", err)
+}
+
+func (d *Datagram) lookup(ctx context.Context, qp *uverbs.QP, privateData []byte) (Target, error) {
+	if err := checkPrivateData(privateData, MaxLookupData); err != nil {
+		return Target{}, err
+	}
+	if d.route.Remote.Addr().IsMulticast() {
+		return Target{}, invalidf("the address is a multicast group: use Join")
+	}
+	if err := d.begin(qp); err != nil {
+		return Target{}, err
+	}
+	if err := resolveRoute(ctx, d.id, d.route.Remote); err != nil {
+		return Target{}, err
+	}
+	if err := d.id.Connect(ucma.Params{PrivateData: privateData}); err != nil {
+		return Target{}, err
+	}
+	e, err := await(ctx, d.id, abi.CMEventEstablished)
+	if err != nil {
+		return Target{}, err
+	}
+	return targetOf(e), activate(d.id, qp)
+}
+
+func targetOf(e ucma.Event) Target {
+	return Target{Path: pathOf(e.Path), QP: e.QPN, QKey: e.QKey, PrivateData: e.PrivateData}
+}
+
+// JoinOptions say how to join a group. The zero value sends and receives.
+type JoinOptions struct {
+	// SendOnly keeps the group's traffic away.
+	SendOnly bool
+}
+
+// Join makes qp, a UD queue pair, a member of the group until d is closed, and
+// ready as Lookup does. On RoCE v2 the kernel takes only
+// IPv4 groups.
+func (d *Datagram) Join(ctx context.Context, qp *uverbs.QP, opts JoinOptions) (Target, error) {
+	target, err := d.join(ctx, qp, opts)
+	return target, d.route.failure("join", err)
+}
+
+// errKernelUnsupported is ENOTSUPP, which leaks from the kernel and has no name outside it.
+const errKernelUnsupported = syscall.Errno(524)
+
+func (d *Datagram) join(ctx context.Context, qp *uverbs.QP, opts JoinOptions) (Target, error) {
+	group := d.route.Remote.Addr()
+	if !group.IsMulticast() {
+		return Target{}, invalidf("the address is not a multicast group")
+	}
+	if err := d.begin(qp); err != nil {
+		return Target{}, err
+	}
+	if err := d.id.Join(group, opts.SendOnly); errors.Is(err, errKernelUnsupported) {
+		return Target{}, fmt.Errorf("%w: the kernel joins only IPv4 groups on RoCE v2", uverbs.ErrNotSupported)
+	} else if err != nil {
+		return Target{}, err
+	}
+	e, err := await(ctx, d.id, abi.CMEventMulticastJoin)
+	if err != nil {
+		return Target{}, err
+	}
+	target := targetOf(e)
+	if err := activate(d.id, qp); err != nil || opts.SendOnly {
+		return target, err
+	}
+	return target, d.attach(qp, target.Path)
+}
+
+func (d *Datagram) attach(qp *uverbs.QP, group uverbs.Path) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.id.Err(); err != nil {
+		return err
+	}
+	if err := qp.Join(group); err != nil {
+		return err
+	}
+	d.detach = func() error { return qp.Leave(group) }
+	return nil
+}
+
+// Close leaves the group, if any, and wakes a call that waits. Closing twice is harmless.
+func (d *Datagram) Close() error {
+	err := d.id.Close()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.detach != nil {
+		if failed := d.detach(); !errors.Is(failed, net.ErrClosed) && !errors.Is(failed, uverbs.ErrDeviceLost) {
+			err = cmp.Or(err, failed)
+		}
+		d.detach = nil
+	}
+	return d.route.failure("close", err)
+}
+
+// Answer tells the peer of a lookup to send to qp, a UD queue pair, which it
+// makes ready as [Datagram.Lookup] does. One queue pair can serve all peers.
+func (r *Request) Answer(qp *uverbs.QP, privateData []byte) error {
+	if r.space != ucma.Datagram {
+		return r.route.failure("answer", invalidf("this request is for a connection: use Accept"))
+	}
+	err := cmp.Or(checkPrivateData(privateData, MaxAnswerData), checkQP(r.route, qp, uverbs.UD))
+	if err == nil {
+		err = r.claim()
+	}
+	if err != nil {
+		return r.route.failure("answer", err)
+	}
+	if err = activate(r.id, qp); err == nil {
+		err = r.id.Accept(ucma.Params{QPN: qp.Number(), PrivateData: privateData})
+	}
+	return r.route.failure("answer", cmp.Or(err, r.id.Close()))
+}
