@@ -1,0 +1,186 @@
+package rdmanet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/rsocket"
+	"github.com/goverbs/goverbs/rdmacm"
+	"github.com/goverbs/goverbs/uverbs"
+)
+
+// link is the verbs objects under one stream. It implements [rsocket.Link].
+type link struct {
+	dev        *device
+	cq         *uverbs.CQ
+	qp         *uverbs.QP
+	send, recv *uverbs.MR
+	cm         *rdmacm.Conn // once there is one
+
+	completions [rsocket.PollBatch]uverbs.Completion
+}
+
+func newLink(route rdmacm.Route, opts Options) (*link, error) {
+	l, err := tryLink(route, opts)
+	if errors.Is(err, uverbs.ErrDeviceLost) {
+		l, err = tryLink(route, opts)
+	}
+	if errors.Is(err, uverbs.ErrMemlock) {
+		err = fmt.Errorf("%w; or lower ReadBuffer and WriteBuffer", err)
+	}
+	return l, err
+}
+
+func tryLink(route rdmacm.Route, opts Options) (*link, error) {
+	dev, err := acquireDevice(route.Device)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{dev: dev}
+	if err := l.create(route.Port, opts); err != nil {
+		if errors.Is(err, uverbs.ErrDeviceLost) {
+			dev.forget()
+		}
+		return nil, l.abandon(err)
+	}
+	return l, nil
+}
+
+func (l *link) create(port int, opts Options) (err error) {
+	pd := l.dev.pd
+	if l.send, err = pd.Alloc(opts.WriteBuffer, 0); err != nil {
+		return err
+	}
+	if l.recv, err = pd.Alloc(opts.ReadBuffer+rsocket.TableSize, uverbs.AccessRemoteWrite); err != nil {
+		return err
+	}
+	if l.cq, err = l.dev.CreateCQ(uverbs.CQConfig{Depth: rsocket.SendDepth + rsocket.RecvDepth}); err != nil {
+		return err
+	}
+	l.qp, err = pd.CreateQP(uverbs.QPConfig{
+		Type: uverbs.RC, SendCQ: l.cq, Port: port,
+		SendDepth: rsocket.SendDepth, RecvDepth: rsocket.RecvDepth, MaxSendSGE: 1, MaxInline: rsocket.InlineSize,
+		Access: uverbs.Set(uverbs.AccessRemoteWrite), MaxInboundReads: uverbs.Set(0),
+	})
+	if err != nil {
+		return err
+	}
+	return l.Replenish(rsocket.RecvDepth)
+}
+
+func (l *link) memory() rsocket.Memory {
+	remote := l.recv.Remote()
+	return rsocket.Memory{Send: l.send.Bytes(), Recv: l.recv.Bytes(), Addr: remote.Addr(), Key: uint32(remote.Key())}
+}
+
+func (l *link) params() rdmacm.Params {
+	return rdmacm.Params{PrivateData: l.memory().Hello().Marshal(), MaxReads: uverbs.Set(0)}
+}
+
+func (l *link) start(peer rsocket.Hello, opts Options) *Conn {
+	route := l.cm.Route()
+	return &Conn{
+		stream: rsocket.New(l, l.memory(), peer, rsocket.Options{KeepAlive: opts.KeepAlive, Linger: opts.Linger}),
+		local:  net.TCPAddrFromAddrPort(route.Local), remote: net.TCPAddrFromAddrPort(route.Remote),
+	}
+}
+
+func (l *link) Post(w rsocket.Work) error {
+	flags := uverbs.Unsignaled
+	if w.Signal {
+		flags = 0
+	}
+	n := int(w.To.Length)
+	to := uverbs.NewRemote(w.To.Addr, n, uverbs.RemoteKey(w.To.Key))
+	b := l.qp.Begin()
+	switch {
+	case w.Silent:
+		b.Write(w.ID, to, flags)
+	case n == 0:
+		b.WriteImm(w.ID, to, uint32(w.Message), flags)
+	case n <= rsocket.InlineSize:
+		b.WriteImmInline(w.ID, to, uint32(w.Message), flags, w.Inline)
+	default:
+		b.WriteImm(w.ID, to, uint32(w.Message), flags, l.send.Section(w.Offset, n))
+	}
+	return l.explain(b.Commit())
+}
+
+// emptyReceives is never written.
+var emptyReceives [rsocket.RecvDepth]uverbs.Recv
+
+func (l *link) Replenish(n int) error { return l.explain(l.qp.PostRecvs(emptyReceives[:n])) }
+
+func (l *link) Poll(cs []rsocket.Completion) (int, error) {
+	n, err := l.cq.Poll(l.completions[:len(cs)])
+	l.translate(cs[:n])
+	return n, l.explain(err)
+}
+
+func (l *link) Wait(ctx context.Context, cs []rsocket.Completion) (int, error) {
+	n, err := l.cq.Wait(ctx, l.completions[:len(cs)])
+	l.translate(cs[:n])
+	return n, l.explain(err)
+}
+
+var errPlainSend = fmt.Errorf("%w: a send in place of a write with immediate data", ErrProtocol)
+
+func (l *link) translate(cs []rsocket.Completion) {
+	for i := range cs {
+		c := &l.completions[i]
+		imm, _ := c.Imm()
+		cs[i] = rsocket.Completion{ID: c.ID(), Arrival: c.Op().IsRecv(), Message: rsocket.Message(imm), Length: uint32(c.Len())}
+		if err := c.Err(); err != nil {
+			cs[i].Err = l.explain(err)
+		} else if c.Op() == uverbs.OpRecv {
+			cs[i].Err = errPlainSend
+		}
+	}
+}
+
+var errReset = fmt.Errorf("%w: it disconnected without closing the stream", syscall.ECONNRESET)
+
+// explain gives a failure the errno that TCP would have.
+func (l *link) explain(err error) error {
+	switch {
+	case err == nil, l.cm == nil, errors.Is(err, context.Canceled):
+		return err
+	case errors.Is(err, uverbs.ErrUnreachable):
+		return fmt.Errorf("%w: %w", syscall.ETIMEDOUT, err)
+	case errors.Is(err, uverbs.ErrDeviceLost):
+		return err
+	case errors.Is(l.cm.Err(), rdmacm.ErrDisconnected):
+		return errReset
+	case errors.Is(err, uverbs.ErrFlushed):
+		return fmt.Errorf("%w: the device has failed the connection, as it does when the link goes down: %w", syscall.ECONNABORTED, err)
+	}
+	return fmt.Errorf("%w: %w", syscall.ECONNABORTED, err)
+}
+
+// abandon closes a link that never carried a stream, and returns the cause.
+func (l *link) abandon(cause error) error {
+	_ = l.Close() // cause says more
+	return cause
+}
+
+func (l *link) Close() error {
+	var errs []error
+	if l.cm != nil {
+		errs = append(errs, l.cm.Close())
+	}
+	if l.qp != nil {
+		errs = append(errs, l.qp.Close())
+	}
+	if l.cq != nil {
+		errs = append(errs, l.cq.Close())
+	}
+	for _, mr := range []*uverbs.MR{l.send, l.recv} {
+		if mr != nil {
+			errs = append(errs, mr.Close())
+		}
+	}
+	return errors.Join(append(errs, l.dev.release())...)
+}
