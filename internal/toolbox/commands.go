@@ -5,6 +5,8 @@ func commands() []command {
 	return []command{
 		linkCommand(),
 		countersCommand(),
+		rpingCommand(),
+		catCommand(),
 		versionCommand(),
 	}
 }
