@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,7 +18,7 @@ func bzImage(release, payload string) []byte {
 	binary.LittleEndian.PutUint16(image[bzVersion:], sectorSize)
 	copy(image[2*sectorSize:], release+" (builder) #1")
 	binary.LittleEndian.PutUint32(image[bzPayloadLength:], uint32(len(payload)+4))
-	return append(image, payload+"size"...)
+	return slices.Concat(image, []byte(payload+"size"))
 }
 
 func writeFiles(t *testing.T, files map[string]string) string {
