@@ -1,0 +1,214 @@
+// Package efa sets providers/efa beside the stock libefa, on a pretend kernel: it compares what
+// they write for the device, byte for byte, and times them.
+package efa
+
+// #include <rdma/efa-abi.h>
+// #include <rdma/ib_user_ioctl_cmds.h>
+// #include <rdma/ib_user_ioctl_verbs.h>
+import "C"
+
+import (
+	"encoding/binary"
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goverbs/goverbs/test/peers/internal/pretend"
+)
+
+var le = binary.LittleEndian
+
+const (
+	deviceName = "efa_0"
+	mtu        = 8928
+	inlineSize = 32
+	sendSGEs   = 2
+	recvSGEs   = 2
+	minSends   = 32
+	maxDepth   = 4096
+	maxBatch   = 16
+	maxRDMA    = 1 << 30
+
+	descriptorSize = 64
+	doorbellSize   = 4
+
+	// Neither rings nor doorbells start their pages.
+	ringOffset     = 0x140
+	doorbellOffset = 0x24
+
+	capRDMAWrite = 1 << 5 // newer than the system's headers
+)
+
+// pretendDevice describes an adapter whose CQs have so many sub-CQs.
+func pretendDevice(subCQs int) pretend.Device {
+	return pretend.Device{
+		Name: deviceName, DriverID: C.RDMA_DRIVER_EFA, Vendor: 0x1d0f, Part: 0xefa1,
+		Limits: pretend.Limits{QueueDepth: maxDepth, SGEs: sendSGEs, ReadSGEs: 1},
+		MTU:    4096, MaxMessageSize: mtu,
+		NewDriver: func(c *pretend.Context) pretend.Driver { return &card{context: c, subCQs: subCQs} },
+	}
+}
+
+// A card is the device's side of one context.
+type card struct {
+	context *pretend.Context
+	subCQs  int
+	cqs     []*cardCQ
+	qps     []*cardQP
+}
+
+type cardCQ struct {
+	handle           uint32
+	ring, doorbell   []byte
+	depth, entrySize int
+	produced         []int
+}
+
+type cardQP struct {
+	number     uint16
+	command    C.struct_efa_ibv_create_qp
+	send, recv cardQueue
+}
+
+type queueKind uint8
+
+const (
+	sendQueue queueKind = 1
+	recvQueue queueKind = 2
+)
+
+type cardQueue struct {
+	kind           queueKind
+	qp             uint16
+	ring, doorbell []byte
+	cq             *cardCQ
+	subCQ          int
+	fetched        int
+}
+
+func (c *card) Serve(call *pretend.Call) error {
+	switch call.Verb {
+	case pretend.GetContext:
+		pretend.Encode(call.Out, C.struct_efa_ibv_alloc_ucontext_resp{
+			cmds_supp_udata_mask: C.EFA_USER_CMDS_SUPP_UDATA_QUERY_DEVICE | C.EFA_USER_CMDS_SUPP_UDATA_CREATE_AH,
+			sub_cqs_per_cq:       C.__u16(c.subCQs), inline_buf_size: inlineSize,
+			max_llq_size: maxDepth * descriptorSize, max_tx_batch: maxBatch, min_sq_wr: minSends,
+		})
+	case pretend.QueryDevice:
+		pretend.Encode(call.Out, C.struct_efa_ibv_ex_query_device_resp{
+			max_sq_wr: maxDepth, max_rq_wr: maxDepth, max_sq_sge: sendSGEs, max_rq_sge: recvSGEs, max_rdma_size: maxRDMA,
+			device_caps: C.EFA_QUERY_DEVICE_CAPS_RDMA_READ | C.EFA_QUERY_DEVICE_CAPS_RNR_RETRY |
+				C.EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS | capRDMAWrite,
+		})
+	case pretend.CreateAH:
+		pretend.Encode(call.Out, C.struct_efa_ibv_create_ah_resp{efa_address_handle: C.__u16(call.Object.Number)})
+	case pretend.CreateCQ:
+		return c.createCQ(call)
+	case pretend.CreateQP:
+		return c.createQP(call)
+	case pretend.DriverMethod:
+		return unix.EPROTONOSUPPORT
+	default:
+	}
+	return nil
+}
+
+// area sets aside size bytes at an offset within their first page. It adds to *err.
+func (c *card) area(offset, size int, err *error) (key C.__u64, view []byte) {
+	at, view, mapErr := c.context.Map(offset + size)
+	if *err = errors.Join(*err, mapErr); mapErr != nil {
+		return 0, nil
+	}
+	return C.__u64(at), view[offset:]
+}
+
+func (c *card) createCQ(call *pretend.Call) (err error) {
+	cmd := pretend.Decode[C.struct_efa_ibv_create_cq](call.In)
+	cq := &cardCQ{
+		handle: call.Object.Handle, depth: int(call.Object.Depth), entrySize: int(cmd.cq_entry_size),
+		produced: make([]int, cmd.num_sub_cqs),
+	}
+	size := cq.depth * cq.entrySize * len(cq.produced)
+	resp := C.struct_efa_ibv_create_cq_resp{q_mmap_size: wholePages(size)}
+	resp.q_mmap_key, cq.ring = c.area(0, size, &err)
+	if cmd.flags&C.EFA_CREATE_CQ_WITH_COMPLETION_CHANNEL != 0 {
+		resp.comp_mask, resp.db_off = C.EFA_CREATE_CQ_RESP_DB_OFF, doorbellOffset
+		resp.db_mmap_key, cq.doorbell = c.area(doorbellOffset, doorbellSize, &err)
+	}
+	c.cqs = append(c.cqs, cq)
+	pretend.Encode(call.Out, resp)
+	return err
+}
+
+func wholePages(size int) C.__u64 {
+	page := os.Getpagesize()
+	return C.__u64((size + page - 1) / page * page)
+}
+
+func (c *card) createQP(call *pretend.Call) (err error) {
+	qp := &cardQP{number: uint16(call.Object.Number), command: pretend.Decode[C.struct_efa_ibv_create_qp](call.In)}
+	pretend.Encode(call.Output(C.UVERBS_ATTR_CREATE_QP_RESP_QP_NUM), uint32(qp.number)) // EFA's have 16 bits.
+	qp.send = c.newQueue(sendQueue, qp.number, call.Word(C.UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE))
+	qp.recv = c.newQueue(recvQueue, qp.number, call.Word(C.UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE))
+	resp := C.struct_efa_ibv_create_qp_resp{
+		llq_desc_offset: ringOffset, sq_db_offset: doorbellOffset, rq_db_offset: 2 * doorbellOffset,
+		rq_mmap_size:    wholePages(int(qp.command.rq_ring_size)),
+		send_sub_cq_idx: C.__u16(qp.send.subCQ), recv_sub_cq_idx: C.__u16(qp.recv.subCQ),
+	}
+	resp.llq_desc_mmap_key, qp.send.ring = c.area(ringOffset, int(qp.command.sq_ring_size), &err)
+	resp.sq_db_mmap_key, qp.send.doorbell = c.area(doorbellOffset, doorbellSize, &err)
+	resp.rq_mmap_key, qp.recv.ring = c.area(0, int(qp.command.rq_ring_size), &err)
+	resp.rq_db_mmap_key, qp.recv.doorbell = c.area(2*doorbellOffset, doorbellSize, &err)
+	c.qps = append(c.qps, qp)
+	pretend.Encode(call.Out, resp)
+	return err
+}
+
+func (c *card) newQueue(kind queueKind, qp uint16, cqHandle uint64) cardQueue {
+	q := cardQueue{kind: kind, qp: qp, subCQ: (len(c.qps) + int(kind)) % c.subCQs}
+	for _, cq := range c.cqs {
+		if uint64(cq.handle) == cqHandle {
+			q.cq = cq
+		}
+	}
+	return q
+}
+
+// fetch returns the request ids of what was posted since the last call.
+func (q *cardQueue) fetch() (ids []uint16) {
+	const recvDescriptorSize, recvFirst = 16, 1 << 30
+	for produced := le.Uint16(q.doorbell); uint16(q.fetched) != produced; q.fetched++ {
+		if q.kind == sendQueue {
+			ids = append(ids, le.Uint16(q.ring[q.fetched*descriptorSize%len(q.ring):]))
+		} else if d := q.ring[q.fetched*recvDescriptorSize%len(q.ring):]; le.Uint32(d[12:])&recvFirst != 0 {
+			ids = append(ids, le.Uint16(d[8:]))
+		}
+	}
+	return ids
+}
+
+// An outcome is what a completion entry says beside its request's id.
+type outcome struct {
+	status               uint8
+	length, ah, sourceQP uint16
+	hasImm               bool
+	imm                  uint32
+}
+
+func (q *cardQueue) complete(id uint16, o outcome) {
+	cq := q.cq
+	count := cq.produced[q.subCQ]
+	cq.produced[q.subCQ]++
+	e := cq.ring[(q.subCQ*cq.depth+count%cq.depth)*cq.entrySize:]
+	le.PutUint16(e, id)
+	e[2], e[3] = o.status, byte(q.kind)<<1|byte(1-count/cq.depth%2)
+	if o.hasImm {
+		e[3] |= 1 << 3
+	}
+	le.PutUint16(e[4:], q.qp)
+	le.PutUint16(e[6:], o.length)
+	le.PutUint16(e[8:], o.ah)
+	le.PutUint16(e[10:], o.sourceQP)
+	le.PutUint32(e[12:], o.imm)
+}
