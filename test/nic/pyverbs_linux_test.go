@@ -47,7 +47,7 @@ func TestPyverbs(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "tests")
 	require.NoError(t, os.Mkdir(dir, 0o755))
 	// The runner imports every module it finds, so it gets only these.
-	for _, name := range append(strings.Fields("__init__ args_parser run_tests base base_rdmacm mlx5_base rdmacm_utils utils"), chosen...) {
+	for _, name := range append(strings.Fields("__init__ args_parser run_tests base base_rdmacm efa_base mlx5_base rdmacm_utils utils"), chosen...) {
 		module, _, _ := strings.Cut(name, ".")
 		require.NoError(t, os.WriteFile(filepath.Join(dir, module+".py"), pythonModule(t, module), 0o644))
 	}
