@@ -22,14 +22,6 @@ func check(err error) {
 	}
 }
 
-// await returns the next completion, which must be a success.
-func await(cq *uverbs.CQ) uverbs.Completion {
-	var cs [1]uverbs.Completion
-	must(cq.Wait(context.Background(), cs[:]))
-	check(cs[0].Err())
-	return cs[0]
-}
-
 // loopback returns a QP that is connected to itself.
 func loopback(dev *uverbs.Device) (*uverbs.PD, *uverbs.CQ, *uverbs.QP) {
 	pd := must(dev.AllocPD())
@@ -59,7 +51,7 @@ func Example() {
 	b.SendInline(2, 0, []byte("hello"))
 	check(b.Commit())
 
-	c := await(received)
+	c := must(received.Next(context.Background()))
 	fmt.Printf("%s\n", c.Payload(inbox.Bytes()))
 	// Prints: hello
 }
@@ -80,7 +72,7 @@ func ExampleQP_Begin() {
 	b.Read(3, counter, uverbs.Fence, results.Section(8, 8))
 	check(b.Commit())
 
-	await(cq)
+	must(cq.Next(context.Background()))
 	fmt.Println(binary.NativeEndian.Uint64(results.Bytes()), binary.NativeEndian.Uint64(results.Bytes()[8:]))
 	// Prints: 40 42
 }
@@ -102,7 +94,7 @@ func ExampleBatch_To() {
 	b.SendInline(2, uverbs.Unsignaled, []byte("ping"))
 	check(b.Commit())
 
-	c := await(cq)
+	c := must(cq.Next(context.Background()))
 	fmt.Printf("%s\n", c.Payload(inbox.Bytes()))
 	// Prints: ping
 }
@@ -121,7 +113,7 @@ func ExamplePool() {
 	b.SendInline(0, uverbs.Unsignaled, []byte("pooled"))
 	check(b.Commit())
 
-	c := await(cq)
+	c := must(cq.Next(context.Background()))
 	buf, _ := pool.Lookup(c.ID())
 	fmt.Printf("%s\n", c.Payload(buf.Bytes()))
 	check(pool.Put(buf))

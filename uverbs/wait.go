@@ -42,6 +42,16 @@ func (cq *CQ) Wait(ctx context.Context, cs []Completion) (int, error) {
 	return cq.sleep(ctx, cs, armedForAny)
 }
 
+// Next is Wait for a single completion. If that reports a failed request, its
+// [Completion.Err] is returned with it.
+func (cq *CQ) Next(ctx context.Context) (Completion, error) {
+	var cs [1]Completion
+	if _, err := cq.Wait(ctx, cs[:]); err != nil {
+		return Completion{}, err
+	}
+	return cs[0], cs[0].Err()
+}
+
 // WaitSolicited is Wait, except that once asleep it is woken only by a failed
 // request or a message that was sent with [Solicited]. It then returns all
 // kinds of completion, as it does with those that are there when it is called.
