@@ -45,7 +45,9 @@ func TestMachine(t *testing.T) {
 	assert.NoError(t, os.WriteFile(t.TempDir()+"/file", nil, 0o600))
 	guest.Run(t, "modprobe", "dummy")
 	guest.Run(t, "modprobe", "-r", "dummy")
-	assert.FileExists(t, "/dev/udmabuf")
+	if guest.KernelAtLeast(6, 12) {
+		assert.FileExists(t, "/dev/udmabuf")
+	}
 
 	huge, err := unix.Mmap(-1, 0, 32<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_HUGETLB)
 	require.NoError(t, err)
