@@ -4,7 +4,6 @@ package mlx5
 
 import (
 	"bytes"
-	"math/rand/v2"
 	"runtime"
 	"sync"
 	"testing"
@@ -15,6 +14,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/kernel"
 	"github.com/goverbs/goverbs/test/internal/guest"
+	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -40,24 +40,23 @@ func TestBlueFlame(t *testing.T) {
 	for name, off := range map[string]string{"default": "", "turned off": "1"} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv("MLX5_SHUT_UP_BF", off)
-			h := open(t)
-			e := h.loop(uverbs.QPConfig{SendDepth: 2, MaxInline: 300}, uverbs.ConnectOptions{})
-			random, before := rand.NewChaCha8([32]byte{}), stats(t)
+			h, mr := open(t)
+			e := loop(h, uverbs.QPConfig{SendDepth: 2, MaxInline: 300}, uverbs.ConnectOptions{})
+			before := stats(t)
 			var copied uint32
 			for size := 1; size <= 300; size++ {
-				data := make([]byte, size)
-				_, _ = random.Read(data)
-				require.NoError(t, e.write(h.mr.Local(), data))
-				require.Equal(t, data, h.mr.Bytes()[:size])
+				data := rig.Pattern(uint64(size), size)
+				require.NoError(t, write(e, mr.Local(), data))
+				require.Equal(t, data, mr.Bytes()[:size])
 				if size <= maxCopied && *blueFlame && off == "" {
 					copied++
 				}
 			}
 			b := e.Begin()
-			b.WriteInline(1, h.mr.Remote(), uverbs.Unsignaled, []byte("one"))
-			b.WriteInline(2, h.mr.Remote(), 0, []byte("doorbell"))
+			b.WriteInline(1, mr.Remote(), uverbs.Unsignaled, []byte("one"))
+			b.WriteInline(2, mr.Remote(), 0, []byte("doorbell"))
 			require.NoError(t, b.Commit())
-			require.NoError(t, e.await(1))
+			require.NoError(t, await(e))
 			after := stats(t)
 			assert.Equal(t, uint32(301), after.Doorbells-before.Doorbells)
 			assert.Equal(t, copied, after.BlueFlames-before.BlueFlames)
@@ -68,19 +67,19 @@ func TestBlueFlame(t *testing.T) {
 // There are three QPs to each shared register.
 func TestSharedRegistersUnderContention(t *testing.T) {
 	const qps, rounds, size = 40, 25, 200
-	h := open(t)
-	ends := make([]end, qps)
+	h, mr := open(t)
+	ends := make([]*rig.End, qps)
 	for i := range ends {
-		ends[i] = h.loop(uverbs.QPConfig{SendDepth: 4, MaxInline: size}, uverbs.ConnectOptions{})
+		ends[i] = loop(h, uverbs.QPConfig{SendDepth: 4, MaxInline: size}, uverbs.ConnectOptions{})
 	}
 	before := stats(t)
 	var posters sync.WaitGroup
 	for i, e := range ends {
 		posters.Go(func() {
-			mine := h.mr.Section(i*size, size)
+			mine := mr.Section(i*size, size)
 			for round := range rounds {
 				data := bytes.Repeat([]byte{byte(i), byte(round)}, size/2)
-				if !assert.NoError(t, e.write(mine, data)) || !assert.Equal(t, data, mine.Bytes()) {
+				if !assert.NoError(t, write(e, mine, data)) || !assert.Equal(t, data, mine.Bytes()) {
 					return
 				}
 			}
@@ -94,12 +93,11 @@ func TestSharedRegistersUnderContention(t *testing.T) {
 
 func TestQPsCostTheSameHoweverMany(t *testing.T) {
 	const group = 128 // whole pages of doorbell records
-	h := open(t)
-	cq, err := h.dev.CreateCQ(uverbs.CQConfig{})
-	require.NoError(t, err)
+	h, _ := open(t)
+	cq := h.CQ(uverbs.CQConfig{})
 	create := func() (pinnedKiB, heap uint64) {
 		for range group {
-			_, err := h.pd.CreateQP(uverbs.QPConfig{SendCQ: cq, RecvCQ: cq, SendDepth: 4, RecvDepth: 4})
+			_, err := h.PD.CreateQP(uverbs.QPConfig{SendCQ: cq, RecvCQ: cq, SendDepth: 4, RecvDepth: 4})
 			require.NoError(t, err)
 		}
 		var m runtime.MemStats

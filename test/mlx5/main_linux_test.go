@@ -5,13 +5,16 @@ package mlx5
 import (
 	"context"
 	"flag"
+	"net/netip"
 	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/internal/nic/connectx"
+	"github.com/goverbs/goverbs/test/internal/conformance"
 	"github.com/goverbs/goverbs/test/internal/guest"
+	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/test/internal/tools"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -39,75 +42,45 @@ func stats(t *testing.T) connectx.Stats {
 	return s
 }
 
-// A host is the open device, with memory that a peer may write.
-type host struct {
-	t   *testing.T
-	dev *uverbs.Device
-	pd  *uverbs.PD
-	mr  *uverbs.MR
+func TestConformance(t *testing.T) {
+	target := conformance.Target{Provider: "mlx5", Device: deviceName}
+	if *cqeVersion == 0 {
+		target.Without = uverbs.FeatureRawPacket | uverbs.FeatureTSO | uverbs.FeatureChecksum | uverbs.FeatureFlowSteering
+	}
+	conformance.Run(t, target)
 }
 
-func open(t *testing.T) *host {
+// open returns the device, and memory that a peer may write.
+func open(t *testing.T) (*rig.Host, *uverbs.MR) {
 	t.Helper()
 	guest.Require(t)
-	dev, err := uverbs.Open(deviceName)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, dev.Close()) })
-	pd, err := dev.AllocPD()
-	require.NoError(t, err)
-	mr, err := pd.Alloc(64<<10, uverbs.AccessRemoteWrite)
-	require.NoError(t, err)
-	return &host{t, dev, pd, mr}
+	h := rig.Open(t, deviceName, netip.Addr{})
+	return h, h.Alloc(64<<10, uverbs.AccessRemoteWrite)
 }
 
-// An end is a QP with a CQ of its own.
-type end struct {
-	*uverbs.QP
-	cq *uverbs.CQ
-}
-
-func (h *host) end(cfg uverbs.QPConfig) end {
-	h.t.Helper()
-	cq, err := h.dev.CreateCQ(uverbs.CQConfig{})
-	require.NoError(h.t, err)
-	cfg.SendCQ, cfg.RecvCQ = cq, cq
-	qp, err := h.pd.CreateQP(cfg)
-	require.NoError(h.t, err)
-	return end{qp, cq}
-}
-
-// loop returns an RC QP that is connected to itself.
-func (h *host) loop(cfg uverbs.QPConfig, opts uverbs.ConnectOptions) end {
-	h.t.Helper()
-	e := h.end(cfg)
-	self, err := e.Endpoint()
-	require.NoError(h.t, err)
-	require.NoError(h.t, e.Connect(self, opts))
+// loop returns a QP that is its own peer.
+func loop(h *rig.Host, cfg uverbs.QPConfig, opts uverbs.ConnectOptions) *rig.End {
+	e := h.End(cfg)
+	e.ConnectTo(e, opts)
 	return e
 }
 
-// await waits for n completions, and returns the first failure.
-func (e end) await(n int) error {
+// await waits for a completion of the send queue. Unlike the methods of an End,
+// it suits any goroutine.
+func await(e *rig.End) error {
 	ctx, cancel := context.WithTimeout(context.Background(), guest.Patience)
 	defer cancel()
-	cs := make([]uverbs.Completion, 1)
-	for range n {
-		if _, err := e.cq.Wait(ctx, cs); err != nil {
-			return err
-		}
-		if err := cs[0].Err(); err != nil {
-			return err
-		}
+	var cs [1]uverbs.Completion
+	if _, err := e.SendCQ.Wait(ctx, cs[:]); err != nil {
+		return err
 	}
-	return nil
+	return cs[0].Err()
 }
 
 // write writes data inline, and waits until it has arrived.
-func (e end) write(to uverbs.Local, data []byte) error {
-	b := e.Begin()
-	b.WriteInline(1, to.Remote(), 0, data)
-	if err := b.Commit(); err != nil {
+func write(e *rig.End, to uverbs.Local, data []byte) error {
+	if err := e.Try(func(b uverbs.Batch) { b.WriteInline(1, to.Remote(), 0, data) }); err != nil {
 		return err
 	}
-	return e.await(1)
+	return await(e)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -15,7 +16,7 @@ import (
 // the same on the wire.
 func TestRoutesOnTheWire(t *testing.T) {
 	const class, hops = 0x28, 9
-	h := open(t)
+	h, mr := open(t)
 	check := func(label, port, hops uint32) {
 		t.Helper()
 		s := stats(t)
@@ -24,38 +25,28 @@ func TestRoutesOnTheWire(t *testing.T) {
 			assert.Equal(t, port, s.UDPSourcePort)
 		}
 	}
-	ud := h.end(uverbs.QPConfig{Type: uverbs.UD})
-	require.NoError(t, ud.Activate())
-	self, err := ud.Endpoint()
-	require.NoError(t, err)
+	ud := h.End(uverbs.QPConfig{Type: uverbs.UD})
+	require.NoError(t, ud.QP.Activate())
+	ud.Peer = ud
 	datagram := func(label uint32) {
+		self := ud.Endpoint()
 		path := self.Path()
 		path.FlowLabel, path.TrafficClass, path.HopLimit = label, class, hops
-		ah, err := h.pd.CreateAH(path)
-		require.NoError(t, err)
-		require.NoError(t, ud.PostRecv(1, h.mr.Local()))
-		b := ud.Begin()
-		b.To(self.Dest(ah))
-		b.SendInline(2, 0, []byte("datagram"))
-		require.NoError(t, b.Commit())
-		require.NoError(t, ud.await(2))
+		ud.Dest = self.Dest(rig.Must(h.PD.CreateAH(path))(t))
+		ud.Ping()
 	}
 	ports := map[uint32]uint32{1: 0xc001, 0x3fff: 0xffff, 0x4000: 0xc001, 0xabcde: 0xfcf4}
 	for label, port := range ports {
 		datagram(label)
 		check(label, port, hops)
 	}
-	connectedHops := uint32(hops)
-	if roce() {
-		connectedHops = 64 // the kernel takes the IP route's
+	if !roce() {
+		return // within a subnet, a connection has no global header
 	}
 	for label, port := range ports {
-		rc := h.loop(uverbs.QPConfig{}, uverbs.ConnectOptions{FlowLabel: label, TrafficClass: class, HopLimit: hops})
-		require.NoError(t, rc.write(h.mr.Local(), []byte("write")))
-		check(label, port, connectedHops)
-	}
-	if !roce() {
-		return
+		rc := loop(h, uverbs.QPConfig{}, uverbs.ConnectOptions{FlowLabel: label, TrafficClass: class, HopLimit: hops})
+		require.NoError(t, write(rc, mr.Local(), []byte("write")))
+		check(label, port, 64) // the kernel takes the hop limit of the IP route
 	}
 	seen := map[uint32]bool{}
 	for range 8 {

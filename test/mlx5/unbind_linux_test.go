@@ -3,7 +3,6 @@
 package mlx5
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -15,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/eventq"
 	"github.com/goverbs/goverbs/test/internal/guest"
+	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -73,61 +72,46 @@ func TestUnbindUnderTraffic(t *testing.T) {
 	parent := t
 	t.Run("lost", func(t *testing.T) {
 		guest.CheckLeaks(t)
-		h := open(t)
-		events, err := eventq.New[uverbs.Event](64)
-		require.NoError(t, err)
-		defer events.Close()
-		require.NoError(t, h.dev.Notify(events))
-		idle, held := h.loop(uverbs.QPConfig{}, uverbs.ConnectOptions{}), h.loop(uverbs.QPConfig{}, uverbs.ConnectOptions{})
+		h, mr := open(t)
+		events := h.Events()
+		idle, held := loop(h, uverbs.QPConfig{}, uverbs.ConnectOptions{}), loop(h, uverbs.QPConfig{}, uverbs.ConnectOptions{})
 		batch := held.Begin()
-		batch.WriteInline(1, h.mr.Remote(), 0, []byte("before"))
+		batch.WriteInline(1, mr.Remote(), 0, []byte("before"))
 
 		var users sync.WaitGroup
-		users.Go(func() { assert.ErrorIs(t, idle.await(1), uverbs.ErrDeviceLost, "a sleeping waiter") })
-		busy := h.loop(uverbs.QPConfig{}, uverbs.ConnectOptions{})
-		untilLost(t, &users, "writing", func() error { return busy.write(h.mr.Local(), []byte("traffic")) })
-		memory, err := h.dev.AllocMemory(64)
+		users.Go(func() { assert.ErrorIs(t, await(idle), uverbs.ErrDeviceLost, "a sleeping waiter") })
+		busy := loop(h, uverbs.QPConfig{}, uverbs.ConnectOptions{})
+		untilLost(t, &users, "writing", func() error { return write(busy, mr.Local(), []byte("traffic")) })
+		memory, err := h.Dev.AllocMemory(64)
 		require.NoError(t, err)
 		untilLost(t, &users, "using the device's memory and clock", func() error {
 			_, writeErr := memory.WriteAt([]byte("bytes"), 3)
-			_, clockErr := h.dev.Now()
+			_, clockErr := h.Dev.Now()
 			time.Sleep(time.Millisecond) // leave the guest some time to unbind in
 			return errors.Join(writeErr, clockErr)
 		})
 
 		rebind = unbind(parent)
 		users.Wait()
-		awaitLoss(t, events)
+		rig.AwaitEvent(t, events, uverbs.EventDeviceLost)
 
-		batch.WriteInline(2, h.mr.Remote(), 0, []byte("after"))
+		batch.WriteInline(2, mr.Remote(), 0, []byte("after"))
 		if err := batch.Commit(); err != nil { // or it rang a page that the kernel has put in the doorbell's place
 			require.ErrorIs(t, err, uverbs.ErrDeviceLost)
 		}
-		require.ErrorIs(t, held.await(1), uverbs.ErrDeviceLost)
-		require.ErrorIs(t, idle.PostRecv(1, h.mr.Local()), uverbs.ErrDeviceLost)
-		_, err = h.dev.CreateCQ(uverbs.CQConfig{})
+		require.ErrorIs(t, await(held), uverbs.ErrDeviceLost)
+		require.ErrorIs(t, idle.QP.PostRecv(1, mr.Local()), uverbs.ErrDeviceLost)
+		_, err = h.Dev.CreateCQ(uverbs.CQConfig{})
 		require.ErrorIs(t, err, uverbs.ErrDeviceLost)
-		_, err = busy.Drain(t.Context())
+		_, err = busy.QP.Drain(t.Context())
 		require.ErrorIs(t, err, uverbs.ErrDeviceLost)
-		require.NoError(t, busy.Close())
+		require.NoError(t, busy.QP.Close())
 		_, err = uverbs.Open(deviceName)
 		require.ErrorIs(t, err, uverbs.ErrNoDevice)
 	})
 	require.NotNil(t, rebind)
 	rebind()
-	h := open(t)
-	require.NoError(t, h.loop(uverbs.QPConfig{}, uverbs.ConnectOptions{}).write(h.mr.Local(), []byte("again")))
-	assert.Equal(t, "again", string(h.mr.Bytes()[:5]))
-}
-
-func awaitLoss(t *testing.T, events *eventq.Queue[uverbs.Event]) {
-	ctx, cancel := context.WithTimeout(t.Context(), guest.Patience)
-	defer cancel()
-	for {
-		event, err := events.Wait(ctx)
-		require.NoError(t, err)
-		if event.Type == uverbs.EventDeviceLost {
-			return
-		}
-	}
+	h, mr := open(t)
+	require.NoError(t, write(loop(h, uverbs.QPConfig{}, uverbs.ConnectOptions{}), mr.Local(), []byte("again")))
+	assert.Equal(t, "again", string(mr.Bytes()[:5]))
 }
