@@ -127,6 +127,9 @@ func (d *device) features() driver.Features {
 		never = driver.FeatureSRQResize | driver.FeatureAtomicWrite | driver.FeatureFlush
 	)
 	features := driver.Reported(&d.info.Attr)&^never | always
+	if d.info.Attr.ODPCaps.PerTransportCaps.RCODPCaps == 0 { // it pages for dma-bufs alone
+		features &^= driver.FeatureOnDemand
+	}
 	ethernet := d.context.EthMinInline != abi.Mlx5UserInlineModeNa
 	if ethernet && d.indexed() {
 		return features | driver.FeatureRawPacket
