@@ -3,8 +3,10 @@ package toolbox
 // commands lists the toolbox in the order that help shows.
 func commands() []command {
 	return []command{
+		devicesCommand(),
 		linkCommand(),
 		countersCommand(),
+		pingpongCommand(),
 		rpingCommand(),
 		catCommand(),
 		versionCommand(),

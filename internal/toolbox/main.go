@@ -1,5 +1,5 @@
-// Package toolbox is the goverbs command. It is a package so that a test binary
-// can be that command inside a guest, where building it would take minutes.
+// Package toolbox is the goverbs command: one file for each of its commands,
+// and a package below for each that outgrows a file.
 package toolbox
 
 import (

@@ -29,6 +29,14 @@ func (a address) String() string {
 	return fmt.Sprintf("LID 0x%04x, QPN 0x%06x, PSN 0x%06x, GID %s", a.lid, a.qpn, a.psn, netip.AddrFrom16(a.gid))
 }
 
+// addr returns the GID, or the zero Addr if there is none.
+func (a address) addr() netip.Addr {
+	if gid := netip.AddrFrom16(a.gid); !gid.IsUnspecified() {
+		return gid.Unmap()
+	}
+	return netip.Addr{}
+}
+
 func (a address) appendTo(b []byte) []byte {
 	return fmt.Appendf(b, "%04x:%06x:%06x:%x\x00", a.lid, a.qpn, a.psn, a.gid)
 }
