@@ -110,7 +110,10 @@ func peer(t *testing.T, program string, checks ...string) {
 
 func TestVerbs(t *testing.T) {
 	peer(t, "nic-verbs", "errors", "overrun", "resize", "srq-events", "windows", "xrc-domain", "dc-key", "datagrams",
-		"dmabuf", "timestamps", "moderation")
+		"timestamps", "moderation")
+	if guest.KernelAtLeast(6, 12) { // Debian builds 6.1 without udmabuf
+		peer(t, "nic-verbs", "dmabuf")
+	}
 }
 
 // TestEthernet has nothing to run on InfiniBand, where rdma_cm would need a

@@ -30,12 +30,11 @@ func (d *Device) transmit(q *qp, w *wqe, local pieces) syndrome {
 		d.advance(m, result == success)
 		return success
 	}
-	if q.state != stateRTS { // it was its own responder
-		return result
-	}
-	if result == errNoAnswer {
+	switch {
+	case q.state != stateRTS: // it has failed as its own responder
+	case result == errNoAnswer:
 		d.awaitAnswer(q)
-	} else if result == errNotReady {
+	case result == errNotReady:
 		d.retryNotReady(q, m.to.ctx.get(qpRNRTimer))
 	}
 	return result

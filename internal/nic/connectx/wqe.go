@@ -161,7 +161,7 @@ func (w *wqe) parseUMR(c *cursor) {
 }
 
 func (w *wqe) parseTransport(s service, c *cursor) {
-	switch s { //nolint:exhaustive // the other transports have no segment of their own
+	switch s {
 	case serviceXRC:
 		w.srq = be.Uint32(c.take(segmentSize))
 	case serviceUD, serviceDCI:

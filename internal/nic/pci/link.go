@@ -29,8 +29,9 @@ const (
 
 // BestTransport asks a QEMU binary what it has, and prefers vfio-user.
 func BestTransport(qemu string) Transport {
-	devices, err := exec.CommandContext(context.Background(), qemu, "-device", "help").Output()
-	if err == nil && bytes.Contains(devices, []byte(`"vfio-user-pci"`)) {
+	// Listing every device instead would load all of QEMU's modules.
+	help, err := exec.CommandContext(context.Background(), qemu, "-device", "vfio-user-pci,help").Output()
+	if err == nil && bytes.Contains(help, []byte("vfio-user-pci options")) {
 		return VFIOUser
 	}
 	return Proxy

@@ -157,9 +157,9 @@ func TestCloseWithoutQEMU(t *testing.T) {
 }
 
 func TestBestTransport(t *testing.T) {
-	for name, want := range map[string]Transport{"vfio-pci": Proxy, "vfio-user-pci": VFIOUser} {
+	for answer, want := range map[string]Transport{"Device 'vfio-user-pci' not found": Proxy, "vfio-user-pci options:": VFIOUser} {
 		qemu := filepath.Join(t.TempDir(), "qemu")
-		require.NoError(t, os.WriteFile(qemu, []byte("#!/bin/sh\necho 'name \""+name+"\", bus PCI'\n"), 0o755))
+		require.NoError(t, os.WriteFile(qemu, []byte("#!/bin/sh\necho \""+answer+"\"\n"), 0o755))
 		assert.Equal(t, want, BestTransport(qemu))
 	}
 }
