@@ -107,8 +107,16 @@ func (b Batch) deadError() error {
 // To addresses the requests that follow. A batch on a QP of type UD, SRD,
 // XRCSend or DCInitiator starts with it, and may call it again.
 func (b Batch) To(dest Dest) {
-	if b.live() && b.sender.err == nil {
-		b.sender.address(dest)
+	s := b.sender
+	if s == nil || !s.lock.Holds(b.ticket) {
+		return
+	}
+	// This is the fast path, for a sound destination with an AH.
+	if ah := dest.AH; ah != nil && !s.untidy && ah.pd.Load() == s.pd && dest.QP|dest.SRQ < s.destNumbers {
+		s.open = opSet(s.allowed.Load())
+		s.ring.Address(driver.Dest{AH: ah.handle, QP: dest.QP, QKey: dest.QKey, DCKey: dest.DCKey})
+	} else if s.err == nil {
+		s.address(&dest)
 	}
 }
 

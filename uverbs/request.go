@@ -197,13 +197,15 @@ func (s *sender) checkTSO(header, mss int) error {
 }
 
 // address sets the destination, which opens the batch to requests.
-func (s *sender) address(to Dest) {
-	if err := s.checkDest(&to); err != nil {
+func (s *sender) address(to *Dest) {
+	if err := s.checkDest(to); err != nil {
 		s.spoil(failure("address requests", s.qp, err))
 		return
 	}
-	dest := driver.Dest{QP: to.QP, QKey: to.QKey, SRQ: to.SRQ, DCKey: to.DCKey}
-	if to.AH != nil {
+	dest := driver.Dest{QP: to.QP, QKey: to.QKey, DCKey: to.DCKey}
+	if s.qp.config.Type == XRCSend {
+		dest.QP = to.SRQ
+	} else {
 		dest.AH = to.AH.handle
 	}
 	s.ring.Address(dest)
@@ -217,8 +219,9 @@ func (s *sender) checkDest(to *Dest) error {
 	case to.QP > max24 || to.SRQ > max24:
 		return faultf(ErrInvalid, "the numbers of the QP (%d) and the SRQ (%d) have at most 24 bits", to.QP, to.SRQ)
 	case kind == XRCSend:
-		to.AH = nil
 		return nil
+	case to.QP >= s.destNumbers:
+		return faultf(ErrInvalid, "the QP number is %d, and the device's limit is %d", to.QP, s.destNumbers-1)
 	case to.AH == nil:
 		return faultf(ErrInvalid, "the Dest has no AH")
 	}

@@ -37,7 +37,8 @@ type sender struct {
 	qp          *QP
 	flags       Flags
 	supported   opSet
-	unaddressed opSet // every operation, or none if each needs a destination
+	unaddressed opSet  // every operation, or none if each needs a destination
+	destNumbers uint32 // how many QP numbers there are, or zero if requests take no AH
 	fastInline  int
 	fastLen     [opSlots]int
 	maxLen      [opSlots]int
@@ -82,6 +83,8 @@ func (s *sender) init(qp *QP, port Port) {
 	}
 	if !transports[c.Type].addressed {
 		s.unaddressed = s.supported
+	} else if c.Type != XRCSend {
+		s.destNumbers = uint32(cmp.Or(d.traits.MaxQPNumber, max24)) + 1
 	}
 	s.initLengths(port)
 	s.sges = make([]driver.SGE, c.MaxSendSGE)

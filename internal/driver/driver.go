@@ -71,6 +71,7 @@ type Info struct {
 	MaxTSO      int // bytes of payload in one segmented send
 	MaxSendSize int // bytes in one send, if the port's limit is not the limit
 	MaxRDMASize int // bytes in one read or write, likewise
+	MaxQPNumber int // of a Dest, if it has fewer than 24 bits
 	MaxWriteSGE int // buffers of one write, if fewer than a send's
 
 	// MinRawHeader is how many of a raw packet's first bytes the device

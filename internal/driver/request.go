@@ -52,12 +52,11 @@ type Target struct {
 	Key  uint32
 }
 
-// A Dest addresses a request.
+// A Dest addresses a request. With four fields it stays in registers.
 type Dest struct {
 	AH    AH     // UD, SRD, DC
-	QP    uint32 // UD, SRD, DC
+	QP    uint32 // UD, SRD, DC; for XRC, the number of the SRQ
 	QKey  uint32 // UD, SRD
-	SRQ   uint32 // XRC
 	DCKey uint64 // DC
 }
 

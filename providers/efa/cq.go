@@ -1,7 +1,6 @@
 package efa
 
 import (
-	"fmt"
 	"math"
 	"sync/atomic"
 
@@ -44,7 +43,7 @@ type subCQ struct {
 func (d *device) CreateCQ(spec kernel.CQSpec) (driver.CQ, error) {
 	limit := d.info.Attr.Base.MaxCQE
 	if spec.Depth < 1 || uint64(spec.Depth) > uint64(limit) {
-		return nil, fmt.Errorf("a depth of %d is outside the device's limits of 1 to %d", spec.Depth, limit)
+		return nil, invalid("a depth of %d is outside the device's limits of 1 to %d", spec.Depth, limit)
 	}
 	cmd := abi.EFACreateCQ{CQEntrySize: shortEntrySize, NumSubCQs: d.context.SubCQsPerCQ}
 	if d.has(abi.EFAQueryDeviceCapsRDMAWrite) { // Only a long entry has the whole length of a write.

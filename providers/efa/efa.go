@@ -73,7 +73,7 @@ func (d *device) describe(mtu int) {
 	base.MaxSGERd = min(base.MaxSGERd, abi.EFATXDescNumRDMABufs)
 
 	d.info.MaxInline = min(int(d.context.InlineBufSize), abi.EFATXDescInlineMaxSize)
-	d.info.MaxSendSize = mtu
+	d.info.MaxSendSize, d.info.MaxQPNumber = mtu, math.MaxUint16
 	d.info.MaxRDMASize = int(min(d.limits.MaxRDMASize, math.MaxInt32))
 	d.info.MaxWriteSGE = int(base.MaxSGERd)
 	d.info.Features = driver.FeatureUD | driver.FeatureSRD | driver.FeatureDMABuf
@@ -114,7 +114,7 @@ func (a *addressHandle) Number() uint16 { return a.number }
 
 func (d *device) CreateAH(pd driver.PD, path kernel.Path, _ kernel.LinkLayer) (driver.AH, error) {
 	if !path.Global {
-		return nil, errors.New("an EFA finds its peer by GID, and the path has none")
+		return nil, invalid("an EFA finds its peer by GID, and the path has none")
 	}
 	var resp abi.EFACreateAHResp
 	handle, err := d.kernel.CreateAH(pd.Handle, path, kernel.Payload{Out: kernel.Bytes(&resp)})
@@ -135,6 +135,10 @@ func (*device) AllocMW(driver.PD, kernel.MWType) (kernel.MW, error) {
 func (*device) Release() {}
 
 func unsupported(why string) error { return fmt.Errorf("%s: %w", why, errors.ErrUnsupported) }
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), driver.ErrInvalid)
+}
 
 func ceilPowerOfTwo(n uint32) uint32 { return 1 << bits.Len32(max(n, 1)-1) }
 

@@ -1,8 +1,8 @@
 package efa
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
@@ -35,11 +35,11 @@ func (d *device) measure(c abi.QPCap) (g geometry, err error) {
 	// Two slots at the least, because a batch must leave one free.
 	g.send = ceilPowerOfTwo(max(c.MaxSendWR, uint32(d.context.MinSQWR), 2))
 	if c.MaxSendWR > d.maxSendDepth() {
-		return g, fmt.Errorf("a send depth of %d is above the device's limit of %d", c.MaxSendWR, d.maxSendDepth())
+		return g, invalid("a send depth of %d is above the device's limit of %d", c.MaxSendWR, d.maxSendDepth())
 	}
 	buffers, limit := uint64(c.MaxRecvWR)*uint64(max(c.MaxRecvSGE, 1)), floorPowerOfTwo(min(d.limits.MaxRQWR, maxDepth))
 	if buffers > uint64(limit) {
-		return g, fmt.Errorf("%d receives of %d buffers each are above the device's limit of %d buffers in a queue",
+		return g, invalid("%d receives of %d buffers each are above the device's limit of %d buffers in a queue",
 			c.MaxRecvWR, c.MaxRecvSGE, limit)
 	}
 	if buffers > 0 {
@@ -108,18 +108,13 @@ func (qp *queuePair) setUpSend(depth, slots uint32, resp *abi.EFACreateQPResp) {
 	if depth == 0 {
 		return
 	}
-	q, context := &qp.send, &qp.device.context
-	q.init(depth)
-	q.staged = make([]mmio.Block, depth)
-	q.ring = mapArray[mmio.Block](&qp.memory, "send ring", resp.LLQDescMmapKey, resp.LLQDescOffset, slots, kernel.Writable)
-	q.doorbell = qp.memory.doorbell(resp.SQDBMmapKey, resp.SQDBOffset)
-	q.maxBatch = math.MaxUint16
-	if context.MaxTXBatch != 0 {
-		q.maxBatch = int(context.MaxTXBatch)
-	}
+	context := &qp.device.context
+	maxBatch := cmp.Or(uint32(context.MaxTXBatch), maxDepth)
 	if context.MinSQWR != 0 { // Such a device cannot take a whole ring at one doorbell.
-		q.maxBatch = min(q.maxBatch, int(slots)-1)
+		maxBatch = min(maxBatch, slots-1)
 	}
+	ring := mapArray[mmio.Block](&qp.memory, "send ring", resp.LLQDescMmapKey, resp.LLQDescOffset, slots, kernel.Writable)
+	qp.send.setUp(depth, ring, qp.memory.doorbell(resp.SQDBMmapKey, resp.SQDBOffset), maxBatch)
 }
 
 func (qp *queuePair) setUpRecv(depth, slots uint32, resp *abi.EFACreateQPResp) {
@@ -174,7 +169,7 @@ func (qp *queuePair) Detach() {
 func (qp *queuePair) Reset() {
 	qp.send.reset()
 	qp.recv.reset()
-	qp.send.pending, qp.recv.produced = 0, 0
+	qp.recv.produced = 0
 }
 
 func (qp *queuePair) Destroy() error {

@@ -41,7 +41,7 @@ func (q *recvQueue) reserve(n int) error {
 }
 
 func (q *recvQueue) write(index uint16, s driver.SGE, marks uint32) {
-	d := &q.ring[q.produced&uint32(len(q.ring)-1)]
+	d := at(q.ring, uint64(q.produced)&uint64(len(q.ring)-1))
 	q.produced++
 	d.BufAddrLo, d.BufAddrHi = uint32(s.Addr), uint32(s.Addr>>32)
 	// No message is as long as the field's limit, so the end of a longer buffer is never missed.
@@ -57,8 +57,8 @@ func (q *recvQueue) ringDoorbell() {
 const onlyBuffer = abi.EFARXDescFirstMask | abi.EFARXDescLastMask
 
 func (q *recvQueue) Post(id uint64, buf driver.SGE) error {
-	if err := q.reserve(1); err != nil {
-		return err
+	if !q.ready() || q.budget != nil || q.reserved != 0 {
+		return q.PostMany([]driver.Receive{{ID: id, Buf: buf}})
 	}
 	q.write(q.add(id, driver.OpRecv, 0), buf, onlyBuffer)
 	q.ringDoorbell()

@@ -23,8 +23,8 @@ type requests struct {
 	table []request
 
 	// The poster's own.
-	ids       []uint16 // ids[:taken] were handed out, the batch's last; the rest are free
-	taken     int
+	ids       []uint16 // a stack: ids[:free] are free
+	free      uint64
 	next      uint64 // requests so far, with those of the open batch
 	reclaimed uint64
 
@@ -49,10 +49,10 @@ func (r *requests) init(depth uint32) {
 func (r *requests) reset() {
 	r.refund()
 	for i := range r.table {
-		r.ids[i] = uint16(i)
+		r.ids[i] = uint16(len(r.ids) - 1 - i)
 		r.table[i].serial.Store(0)
 	}
-	r.taken, r.next, r.reclaimed = 0, 0, 0
+	r.free, r.next, r.reclaimed = uint64(len(r.ids)), 0, 0
 	r.posted.Store(0)
 	r.retired.Store(0)
 }
@@ -73,25 +73,31 @@ func (r *requests) Outstanding() int {
 // reclaim makes the retired ids free, and returns how many ids are. The one retired last is
 // used first, while its entry is still in the cache.
 func (r *requests) reclaim() int {
-	taken, n, mask := r.taken, r.reclaimed, uint64(len(r.returned)-1)
-	for retired := r.retired.Load(); n != retired; n++ {
-		taken--
-		r.ids[taken] = r.returned[n&mask]
+	for retired := r.retired.Load(); r.reclaimed != retired; {
+		run := r.returned[r.reclaimed&uint64(len(r.returned)-1):]
+		n := copy(r.ids[r.free:], run[:min(uint64(len(run)), retired-r.reclaimed)])
+		r.free += uint64(n)
+		r.reclaimed += uint64(n)
 	}
-	r.taken, r.reclaimed = taken, n
-	return len(r.ids) - taken
+	return int(r.free)
 }
 
-// add records a request, for which reclaim has found room, and returns its id.
+// ready reports that there is a free id, and nothing to reclaim first.
+func (r *requests) ready() bool { return r.free != 0 && r.retired.Load() == r.reclaimed }
+
+// add records a request, for which there is a free id, and returns that.
 func (r *requests) add(id uint64, op driver.Op, length uint32) uint16 {
-	index := r.ids[r.taken]
-	r.taken++
+	r.free--
 	r.next++
-	e := &r.table[index]
+	index := *at(r.ids, r.free)
+	e := at(r.table, uint64(index))
 	e.id, e.op, e.length = id, op, length
 	e.serial.Store(r.next)
 	return index
 }
+
+// pending counts the requests that were added and not published.
+func (r *requests) pending() uint64 { return r.next - r.posted.Load() }
 
 // admit reserves room in the CQ for n more completions.
 func (r *requests) admit(n int) error {
@@ -107,8 +113,8 @@ func (r *requests) publish() { r.posted.Store(r.next) }
 // cancel frees the id of the newest request that was not published.
 func (r *requests) cancel(index uint16) {
 	r.table[index].serial.Store(0)
-	r.taken--
-	r.ids[r.taken] = index
+	r.ids[r.free] = index
+	r.free++
 	r.next--
 }
 
@@ -128,6 +134,6 @@ func (r *requests) find(index uint16) *request {
 func (r *requests) retire(e *request, index uint16) {
 	e.serial.Store(0)
 	n := r.retired.Load()
-	r.returned[n&uint64(len(r.returned)-1)] = index
+	*at(r.returned, n&uint64(len(r.returned)-1)) = index
 	r.retired.Store(n + 1)
 }

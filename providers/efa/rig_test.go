@@ -44,9 +44,7 @@ func newRig(tb testing.TB, depth, cqDepth uint32) *rig {
 
 func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
 	qp := &queuePair{kernel: kernel.QP{Number: number}, sendCQ: cq, recvCQ: cq}
-	qp.send.init(depth)
-	qp.send.staged, qp.send.ring = make([]mmio.Block, depth), make([]mmio.Block, ringSlots)
-	qp.send.doorbell, qp.send.maxBatch = new(uint32), 16
+	qp.send.setUp(depth, make([]mmio.Block, ringSlots), new(uint32), 16)
 	qp.send.Address(testDest)
 	qp.recv.init(depth)
 	qp.recv.ring, qp.recv.doorbell = make([]abi.EFARXDesc, 2*ringSlots), new(uint32)
@@ -57,7 +55,7 @@ func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
 // read stages a read and returns the id that the device will know it by.
 func (r *rig) read(id uint64) uint16 {
 	require.NoError(r.tb, r.send.Transfer(id, driver.OpRead, 0, testBuffer, testTarget))
-	return asDescriptor(&r.send.staged[r.send.pending-1]).Meta.ReqID
+	return asDescriptor(&r.send.staged[r.send.pending()-1]).Meta.ReqID
 }
 
 func (r *rig) commit() { require.NoError(r.tb, r.send.Commit()) }

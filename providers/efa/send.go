@@ -1,26 +1,36 @@
 package efa
 
 import (
-	"fmt"
 	"math"
+	"slices"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/mmio"
 )
 
-// Values of a descriptor's first control byte.
+// A head is a descriptor's first word, or a part of it.
+type head uint64
+
 const (
-	controlSend   = abi.EFATXMetaDescMetaDescMask | abi.EFASend
-	controlRead   = abi.EFATXMetaDescMetaDescMask | abi.EFARDMARead
-	controlWrite  = abi.EFATXMetaDescMetaDescMask | abi.EFARDMAWrite
-	controlImm    = abi.EFATXMetaDescHasImmMask
-	controlInline = abi.EFATXMetaDescInlineMsgMask
+	// One descriptor is the whole request, and it is signalled.
+	headWhole head = abi.EFATXMetaDescMetaDescMask<<control1Shift |
+		(abi.EFATXMetaDescFirstMask|abi.EFATXMetaDescLastMask|abi.EFATXMetaDescCompReqMask)<<control2Shift
+
+	headSend        = headWhole | abi.EFASend<<control1Shift
+	headRead        = headWhole | abi.EFARDMARead<<control1Shift
+	headWrite       = headWhole | abi.EFARDMAWrite<<control1Shift
+	headImm    head = abi.EFATXMetaDescHasImmMask << control1Shift
+	headInline head = abi.EFATXMetaDescInlineMsgMask << control1Shift
+	headPhase  head = abi.EFATXMetaDescPhaseMask << control2Shift
+	headCount  head = 1 << countShift // times the number of buffers, or of inline bytes
 )
 
-// controlWhole is the second control byte without its phase: one descriptor is the whole
-// request, and it is signalled.
-const controlWhole = abi.EFATXMetaDescFirstMask | abi.EFATXMetaDescLastMask | abi.EFATXMetaDescCompReqMask
+// heads is zero for an operation that EFA lacks.
+var heads = [math.MaxUint8 + 1]head{
+	driver.OpSend: headSend, driver.OpSendImm: headSend | headImm,
+	driver.OpRead: headRead, driver.OpWrite: headWrite, driver.OpWriteImm: headWrite | headImm,
+}
 
 var errInlineWrite = unsupported("EFA cannot carry a write's data inline")
 
@@ -28,182 +38,181 @@ var errInlineWrite = unsupported("EFA cannot carry a write's data inline")
 // further ahead than one doorbell covers, and nothing written there can be taken back.
 type sendQueue struct {
 	requests
-	staged  []mmio.Block
-	pending int
+	staged    []mmio.Block
+	phaseStep uint64 // times a request's number, it has that request's phase in headPhase
 
-	destination struct {
-		qp     uint32
-		qkey   uint32
-		handle uint16
-	}
-	nothing driver.SGE
+	// The destination, as words of a descriptor.
+	destQP       head
+	handle, qkey uint64
 
+	nothing  driver.SGE
 	ring     []mmio.Block
 	doorbell *uint32
-	maxBatch int
+	maxBatch uint64
+}
+
+func (q *sendQueue) setUp(depth uint32, ring []mmio.Block, doorbell *uint32, maxBatch uint32) {
+	q.init(depth)
+	q.staged, q.phaseStep = make([]mmio.Block, depth), uint64(headPhase)/uint64(max(len(ring), 1))
+	q.ring, q.doorbell, q.maxBatch = ring, doorbell, uint64(maxBatch)
 }
 
 func (q *sendQueue) Address(d driver.Dest) {
-	q.destination.qp, q.destination.qkey = d.QP, d.QKey
-	q.destination.handle = d.AH.(*addressHandle).number //nolint:forcetypeassert // uverbs passes only this device's handles.
+	q.destQP, q.qkey = head(d.QP)<<destQPShift, uint64(d.QKey)
+	q.handle = uint64(d.AH.(*addressHandle).number) << handleShift //nolint:forcetypeassert // uverbs passes only this device's handles.
 }
 
-// begin stages the first half of a descriptor and clears the rest. If it cannot, it returns nil,
-// and refusal says why. count is the number of buffers, or of inline bytes.
-func (q *sendQueue) begin(id uint64, op driver.Op, length uint32, control uint8, count int) *abi.EFATXWQE {
-	if q.reclaim() == 0 || q.destination.qp > math.MaxUint16 {
-		return nil
-	}
-	block := &q.staged[q.pending]
-	q.pending++
-	*block = mmio.Block{}
-	w := asDescriptor(block)
-	w.Meta.Ctrl1, w.Meta.Ctrl2 = control, controlWhole
-	if q.next&uint64(len(q.ring)) != 0 { // an odd lap
-		w.Meta.Ctrl2 = controlWhole | abi.EFATXMetaDescPhaseMask
-	}
-	w.Meta.ReqID, w.Meta.Length = q.add(id, op, length), uint16(count)
-	w.Meta.DestQPNum, w.Meta.AH, w.Meta.QKey = uint16(q.destination.qp), q.destination.handle, q.destination.qkey
-	return w
-}
-
-func (q *sendQueue) refusal() error {
-	if q.destination.qp > math.MaxUint16 {
-		return fmt.Errorf("the destination's QP number %d is above EFA's limit of %d", q.destination.qp, math.MaxUint16)
-	}
-	return driver.ErrQueueFull
-}
-
-func setBuffer(b *abi.EFATXBufDesc, s driver.SGE) {
-	b.Length, b.LKey = s.Len, s.Key&abi.EFATXBufDescLKeyMask
-	b.BufAddrLo, b.BufAddrHi = uint32(s.Addr), uint32(s.Addr>>32)
-}
-
-func setRDMA(r *abi.EFARDMAReq, local driver.SGE, remote driver.Target) {
-	r.RemoteMem.Length, r.RemoteMem.RKey = local.Len, remote.Key
-	r.RemoteMem.BufAddrLo, r.RemoteMem.BufAddrHi = uint32(remote.Addr), uint32(remote.Addr>>32)
-	setBuffer(&r.LocalMem[0], local)
-}
-
-func (q *sendQueue) Transfer(id uint64, op driver.Op, _ driver.Flags, local driver.SGE, remote driver.Target) error {
-	control := controlOf(op)
-	w := q.begin(id, op, local.Len, control, 1)
-	switch {
-	case w == nil:
-		return q.refusal()
-	case control == controlSend:
-		setBuffer(&w.Data.SGL()[0], local)
-	default:
-		setRDMA(w.Data.RDMAReq(), local, remote)
+// makeRoom is for a queue that is not ready.
+func (q *sendQueue) makeRoom() error {
+	if q.reclaim() == 0 {
+		return driver.ErrQueueFull
 	}
 	return nil
+}
+
+// stage fills the first half of the next descriptor, whose reserved word stays zero for good.
+func (q *sendQueue) stage(h head) *mmio.Block {
+	number := q.next - 1
+	b := at(q.staged, number-q.posted.Load())
+	b[headWord] = uint64(h | q.destQP | head(number*q.phaseStep)&headPhase)
+	b[handleWord], b[qkeyWord] = q.handle, q.qkey
+	return b
+}
+
+// setBuffer fills one of the two places for a buffer, local or remote.
+func setBuffer(b *mmio.Block, place uintptr, addr uint64, length, key uint32) {
+	b[payloadWord+2*place], b[payloadWord+2*place+1] = uint64(length)|uint64(key)<<keyShift, addr
+}
+
+func setLocal(b *mmio.Block, place uintptr, s driver.SGE) {
+	setBuffer(b, place, s.Addr, s.Len, s.Key&abi.EFATXBufDescLKeyMask)
+}
+
+func (q *sendQueue) Transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
+	if q.free == 0 || q.retired.Load() != q.reclaimed {
+		return q.transferLater(id, op, flags, local, remote)
+	}
+	b := q.stage(head(q.add(id, op, local.Len)) | heads[op] | headCount)
+	if op == driver.OpSend {
+		setLocal(b, 0, local)
+		setBuffer(b, 1, 0, 0, 0)
+		return nil
+	}
+	setBuffer(b, 0, remote.Addr, local.Len, remote.Key)
+	setLocal(b, 1, local)
+	return nil
+}
+
+// transferLater is apart so that Transfer has no argument to keep across a call.
+//
+//go:noinline
+func (q *sendQueue) transferLater(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
+	if err := q.makeRoom(); err != nil {
+		return err
+	}
+	return q.Transfer(id, op, flags, local, remote)
+}
+
+// begin stages a descriptor with an empty payload.
+func (q *sendQueue) begin(id uint64, op driver.Op, length uint32, h head) (*mmio.Block, error) {
+	if !q.ready() {
+		if err := q.makeRoom(); err != nil {
+			return nil, err
+		}
+	}
+	b := q.stage(head(q.add(id, op, length)) | h)
+	clear(b[payloadWord:])
+	return b, nil
 }
 
 func (q *sendQueue) Inline(id uint64, op driver.Op, _ driver.Flags, data []byte, _ driver.Target) error {
 	if op != driver.OpSend {
 		return errInlineWrite
 	}
-	w := q.begin(id, op, uint32(len(data)), controlSend|controlInline, len(data))
-	if w == nil {
-		return q.refusal()
+	b, err := q.begin(id, op, uint32(len(data)), headSend|headInline|head(len(data))*headCount)
+	if err == nil {
+		copy(asDescriptor(b).Data.InlineData()[:], data)
 	}
-	copy(w.Data.InlineData()[:], data)
-	return nil
+	return err
 }
 
-// controlOf returns zero for an operation that EFA lacks.
-func controlOf(op driver.Op) uint8 {
-	switch op {
-	case driver.OpSend:
-		return controlSend
-	case driver.OpRead:
-		return controlRead
-	case driver.OpWrite:
-		return controlWrite
-	case driver.OpSendImm:
-		return controlSend | controlImm
-	case driver.OpWriteImm:
-		return controlWrite | controlImm
-	default:
-		return 0
-	}
-}
-
-func (q *sendQueue) Post(r *driver.Request) error {
-	var w *abi.EFATXWQE
-	control := controlOf(r.Op)
+func (q *sendQueue) Post(r *driver.Request) (err error) {
+	var b *mmio.Block
+	h := heads[r.Op]
 	switch {
-	case control == 0:
+	case h == 0:
 		return unsupported("EFA has only sends, reads and writes")
-	case control&^controlImm == controlSend:
-		w = q.stageSend(r, control)
+	case h&^headImm == headSend:
+		b, err = q.stageSend(r, h)
 	case len(r.Inline) > 0:
 		return errInlineWrite
-	case len(r.Local) > abi.EFATXDescNumRDMABufs:
-		return fmt.Errorf("%d buffers are above EFA's limit of %d for a read or write", len(r.Local), abi.EFATXDescNumRDMABufs)
 	default:
-		w = q.stageRDMA(r, control)
+		b, err = q.stageRDMA(r, h)
 	}
-	if w == nil {
-		return q.refusal()
+	if err == nil && h&headImm != 0 {
+		asDescriptor(b).Meta.ImmediateData = r.Imm
 	}
-	if control&controlImm != 0 {
-		w.Meta.ImmediateData = r.Imm
-	}
-	return nil
+	return err
 }
 
-func (q *sendQueue) stageSend(r *driver.Request, control uint8) *abi.EFATXWQE {
-	count := len(r.Local)
+func (q *sendQueue) stageSend(r *driver.Request, h head) (*mmio.Block, error) {
 	if len(r.Inline) > 0 {
-		control, count = control|controlInline, len(r.Inline)
+		h |= headInline
 	}
-	w := q.begin(r.ID, r.Op, r.Len, control, count)
-	if w != nil {
-		copy(w.Data.InlineData()[:], r.Inline)
+	b, err := q.begin(r.ID, r.Op, r.Len, h|head(len(r.Local)+len(r.Inline))*headCount)
+	if err == nil {
+		copy(asDescriptor(b).Data.InlineData()[:], r.Inline)
 		for i, local := range r.Local {
-			setBuffer(&w.Data.SGL()[i], local)
+			setLocal(b, uintptr(i), local)
 		}
 	}
-	return w
+	return b, err
 }
 
-func (q *sendQueue) stageRDMA(r *driver.Request, control uint8) *abi.EFATXWQE {
+// stageRDMA relies on uverbs to hold a request to the one buffer that Info announces.
+func (q *sendQueue) stageRDMA(r *driver.Request, h head) (*mmio.Block, error) {
 	local := q.nothing
 	if len(r.Local) > 0 {
 		local = r.Local[0]
 	}
-	w := q.begin(r.ID, r.Op, r.Len, control, 1)
-	if w != nil {
-		setRDMA(w.Data.RDMAReq(), local, r.Remote)
+	b, err := q.begin(r.ID, r.Op, r.Len, h|headCount)
+	if err == nil {
+		setBuffer(b, 0, r.Remote.Addr, local.Len, r.Remote.Key)
+		setLocal(b, 1, local)
 	}
-	return w
+	return b, err
 }
 
-// Commit rings the doorbell after every maxBatch descriptors, which is all that the device can
-// buffer.
 func (q *sendQueue) Commit() error {
-	batch := q.staged[:q.pending]
+	first, end := q.posted.Load(), q.next
+	if end-first-1 >= q.maxBatch || q.budget != nil {
+		return q.commitSlowly()
+	}
+	q.publish()
+	mmio.Push(q.ring, int(first)&(len(q.ring)-1), q.staged[:end-first], q.doorbell, uint32(uint16(end)))
+	return nil
+}
+
+// commitSlowly rings the doorbell after every maxBatch descriptors, which is all that the device
+// can buffer.
+func (q *sendQueue) commitSlowly() error {
+	first, batch := q.posted.Load(), q.staged[:q.pending()]
 	if err := q.admit(len(batch)); err != nil {
 		q.Abort()
 		return err
 	}
-	q.pending = 0
 	q.publish()
-	for count := q.next - uint64(len(batch)); len(batch) > 0; {
-		n := min(len(batch), q.maxBatch)
-		first := int(count & uint64(len(q.ring)-1))
-		count += uint64(n)
-		mmio.Push(q.ring, first, batch[:n], q.doorbell, uint32(uint16(count)))
-		batch = batch[n:]
+	for part := range slices.Chunk(batch, int(q.maxBatch)) {
+		end := first + uint64(len(part))
+		mmio.Push(q.ring, int(first)&(len(q.ring)-1), part, q.doorbell, uint32(uint16(end)))
+		first = end
 	}
 	return nil
 }
 
 func (q *sendQueue) Abort() {
-	for q.pending > 0 {
-		q.pending--
-		q.cancel(asDescriptor(&q.staged[q.pending]).Meta.ReqID)
+	for n := q.pending(); n > 0; n-- {
+		q.cancel(asDescriptor(&q.staged[n-1]).Meta.ReqID)
 	}
 }
 

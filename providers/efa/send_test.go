@@ -44,7 +44,7 @@ func TestDescriptors(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 4, 4)
 			r.send.nothing = driver.SGE{Addr: 8, Key: 7}
-			r.send.staged[0] = mmio.Block{1, 1, 1, 1, 1, 1, 1, 1}
+			r.send.staged[0] = mmio.Block{1, 1, 1, 0, 1, 1, 1, 1} // left by an earlier request
 			c.request.Remote, c.request.Imm = testTarget, 0x01020304
 			require.NoError(t, r.send.Post(&c.request))
 			r.commit()
@@ -59,9 +59,6 @@ func TestRefusedRequestsStageNothing(t *testing.T) {
 	require.ErrorIs(t, r.send.Post(&driver.Request{Op: driver.OpFetchAdd}), errors.ErrUnsupported)
 	require.ErrorIs(t, r.send.Post(&driver.Request{Op: driver.OpWriteImm, Inline: []byte{1}}), errors.ErrUnsupported)
 	require.ErrorIs(t, r.send.Inline(1, driver.OpWrite, 0, []byte{1}, testTarget), errors.ErrUnsupported)
-	require.ErrorContains(t, r.send.Post(&driver.Request{Op: driver.OpRead, Local: make([]driver.SGE, 2)}), "limit of 1")
-	r.send.Address(driver.Dest{AH: testDest.AH, QP: 1 << 16})
-	require.ErrorContains(t, r.send.Inline(1, driver.OpSend, 0, []byte{1}, testTarget), "limit of 65535")
 	r.commit()
 	assert.Zero(t, *r.send.doorbell)
 	assert.Zero(t, r.send.Outstanding())

@@ -14,7 +14,7 @@ import (
 
 func (q *sendQueue) Address(d driver.Dest) {
 	if q.kind == driver.XRCSend {
-		q.remoteSRQ = d.SRQ
+		q.remoteSRQ = d.QP
 		return
 	}
 	if a, ok := d.AH.(*addressHandle); ok {
