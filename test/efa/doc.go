@@ -2,7 +2,7 @@
 //
 //	go test -tags integration -exec "verbsvm -device efa" ./test/efa
 //
-// The tests follow the device's features, so they also run on a model of the first generation:
+// With -first-generation they expect a device without RDMA and completion events:
 //
 //	verbsvm -device efa,read=off,write=off,events=off,sub-cqs=1,max-batch=0
 //
