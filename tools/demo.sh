@@ -13,11 +13,11 @@ fi
 
 "$bin/goverbs" devices
 echo
-echo "\$ goverbs pingpong -c $server &"
-echo "\$ goverbs pingpong -c $client $host"
-"$bin/goverbs" pingpong -c $server >/dev/null &
+echo "\$ goverbs pingpong -c -e $server &"
+echo "\$ goverbs pingpong -c -e $client $host"
+"$bin/goverbs" pingpong -c -e $server >/dev/null &
 trap 'kill $! 2>/dev/null' EXIT
-"$bin/goverbs" pingpong -c $client $host
+"$bin/goverbs" pingpong -c -e $client $host
 wait $!
 trap - EXIT
 echo "Both sides verified the data they received."

@@ -65,10 +65,10 @@ func install(t *testing.T, env ...string) string {
 // transfer runs both sides of a checked pingpong in a guest, behind prefix.
 func transfer(t *testing.T, bin, prefix string, host *syscall.Credential, env ...string) {
 	t.Helper()
-	script := strings.ReplaceAll("PINGPONG -d rxe1 & PINGPONG -d rxe0 192.0.2.2 && wait $!", "PINGPONG", prefix+" ./goverbs pingpong -c -n 50")
+	script := strings.ReplaceAll("PINGPONG -d rxe1 & PINGPONG -d rxe0 192.0.2.2 && wait $!", "PINGPONG", prefix+" ./goverbs pingpong -c -e -n 50")
 	cmd := command(t, env, filepath.Join(bin, "verbsvm"), "-timeout", "5m", "sh", "-c", script)
 	cmd.Dir, cmd.SysProcAttr = bin, &syscall.SysProcAttr{Credential: host}
-	assert.Equal(t, 2, strings.Count(succeed(t, cmd), "50 iters in"))
+	assert.Equal(t, 2, strings.Count(succeed(t, cmd), "50 messages verified"))
 }
 
 func TestInstall(t *testing.T) {
@@ -80,7 +80,8 @@ func TestInstall(t *testing.T) {
 		transfer(t, bin, "", nil)
 	})
 
-	t.Run("module zip, not root", func(t *testing.T) {
+	// The name goes into a path in GOPROXY, and so must have no comma.
+	t.Run("module zip without root", func(t *testing.T) {
 		proxy := t.TempDir()
 		base := filepath.Join(proxy, module, "@v", version)
 		require.NoError(t, os.MkdirAll(filepath.Dir(base), 0o755))
