@@ -4,11 +4,13 @@ package toolbox
 func commands() []command {
 	return []command{
 		devicesCommand(),
+		doctorCommand(),
 		linkCommand(),
 		countersCommand(),
 		pingpongCommand(),
 		rpingCommand(),
 		catCommand(),
+		benchCommand(),
 		versionCommand(),
 	}
 }

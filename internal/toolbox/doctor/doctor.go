@@ -1,0 +1,183 @@
+// Package doctor finds out why RDMA does not work on a machine.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/uverbs"
+)
+
+// A Verdict is the outcome of a check.
+type Verdict string
+
+// The verdicts.
+const (
+	OK      Verdict = "ok"
+	Warning Verdict = "warn" // it works, but some programs will not
+	Failure Verdict = "fail"
+)
+
+// A Finding is one check.
+type Finding struct {
+	Verdict Verdict `json:"verdict"`
+	Subject string  `json:"subject"`
+	Check   string  `json:"check"`
+	Detail  string  `json:"detail"`
+	Remedy  string  `json:"remedy,omitempty"`
+}
+
+const (
+	host = "host"
+	// comfortableMemlock is what a program with a few hundred connections or a modest pool pins.
+	comfortableMemlock = 64 << 20
+	// usualMTU is what an Ethernet MTU of 1500 gives, and what many tools assume.
+	usualMTU = 1024
+)
+
+// Examine checks the host and one device, or all if device is empty.
+func Examine(ctx context.Context, device string) []Finding {
+	infos, err := uverbs.Devices()
+	if err != nil {
+		return []Finding{{Failure, host, "devices", err.Error(), ""}}
+	}
+	findings := checkHost(os.DirFS("/"), infos)
+	limit, limited := kernel.MemlockLimit()
+	findings = append(findings, checkMemlock(limit, limited && !kernel.MayExceedMemlock()))
+	if device != "" {
+		infos = []uverbs.DeviceInfo{{Name: device}}
+	}
+	for _, info := range infos {
+		if errors.Is(info.Err, errors.ErrUnsupported) && slices.ContainsFunc(infos, usable) {
+			findings = append(findings, Finding{Warning, info.Name, "open", info.Err.Error(), ""})
+			continue
+		}
+		findings = append(findings, checkDevice(ctx, info.Name)...)
+	}
+	return findings
+}
+
+func usable(info uverbs.DeviceInfo) bool { return info.Err == nil }
+
+// checkHost goes by what modules provide, not by their names, because they may be built in.
+func checkHost(root fs.FS, infos []uverbs.DeviceInfo) []Finding {
+	exists := func(path string) bool {
+		_, err := fs.Stat(root, path)
+		return err == nil
+	}
+	const makeOne = "load the card's driver ('modprobe mlx5_ib', 'modprobe efa'), or use Soft-RoCE: 'goverbs link add rxe0 NETDEV'"
+	switch {
+	case len(infos) == 0 && exists("sys/class") && !exists("sys/class/infiniband"):
+		return []Finding{{Failure, host, "modules", "the kernel's RDMA core (ib_core) is not loaded", makeOne}}
+	case len(infos) == 0:
+		return []Finding{{Failure, host, "devices", "there is no RDMA device", makeOne + "; a container may need the host's network"}}
+	case !slices.ContainsFunc(infos, func(i uverbs.DeviceInfo) bool { return i.Path != "" }):
+		return []Finding{{Failure, host, "modules", "no device has a verbs interface", "run 'modprobe ib_uverbs'"}}
+	}
+	cm := Finding{OK, host, "rdma_cm", "/dev/infiniband/rdma_cm is there", ""}
+	if !exists("dev/infiniband/rdma_cm") {
+		cm = Finding{Warning, host, "rdma_cm", "/dev/infiniband/rdma_cm is missing, so programs cannot connect by IP address",
+			"run 'modprobe rdma_ucm'; in a container, pass that file in"}
+	}
+	return []Finding{{OK, host, "modules", "ib_core and ib_uverbs are there", ""}, cm}
+}
+
+func checkMemlock(limit uint64, limited bool) Finding {
+	const raise = "raise it: 'ulimit -l unlimited', LimitMEMLOCK=infinity in systemd, or --ulimit memlock=-1 in Docker"
+	switch {
+	case !limited:
+		return Finding{OK, host, "memlock", "no limit applies", ""}
+	case limit == 0:
+		return Finding{Failure, host, "memlock", "no memory can be registered", raise}
+	case limit < comfortableMemlock:
+		return Finding{Warning, host, "memlock", fmt.Sprintf("only %d KiB can be registered", limit>>10), raise}
+	}
+	return Finding{OK, host, "memlock", fmt.Sprintf("%d MiB can be registered", limit>>20), ""}
+}
+
+// checkDevice leaves the remedy for an error of the library's to its text.
+func checkDevice(ctx context.Context, name string) []Finding {
+	dev, err := uverbs.Open(name)
+	if err != nil {
+		return []Finding{{Failure, name, "open", err.Error(), ""}}
+	}
+	defer dev.Close()
+	findings := []Finding{{OK, name, "open", fmt.Sprintf("%s, provider %s", dev.Info().Path, dev.Info().Provider), ""}}
+	gids, gidErr := dev.GIDs()
+	for i := range dev.Attributes().Ports {
+		subject := fmt.Sprintf("%s/%d", name, i+1)
+		port, err := dev.Port(i + 1)
+		if err := errors.Join(gidErr, err); err != nil {
+			findings = append(findings, Finding{Failure, subject, "state", err.Error(), ""})
+			continue
+		}
+		own := slices.DeleteFunc(slices.Clone(gids), func(g uverbs.GID) bool { return g.Port != port.Number })
+		checks := []Finding{checkState(port), checkGIDs(port, own), checkMTU(port)}
+		if Failures(checks) == 0 {
+			checks = append(checks, checkLoopback(ctx, name, port))
+		}
+		for _, f := range checks {
+			f.Subject = subject
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}
+
+// Failures counts the findings that are failures.
+func Failures(findings []Finding) (n int) {
+	for _, f := range findings {
+		if f.Verdict == Failure {
+			n++
+		}
+	}
+	return n
+}
+
+func checkState(port uverbs.Port) Finding {
+	f := Finding{Verdict: Failure, Check: "state", Detail: fmt.Sprintf("%s, %s", port.State, port.LinkLayer)}
+	switch {
+	case port.State == uverbs.PortActive:
+		f.Verdict = OK
+	case port.LinkLayer == uverbs.LinkEthernet:
+		f.Remedy = "bring its interface up ('ip link set NETDEV up'), and check the cable"
+	case port.State == uverbs.PortDown:
+		f.Remedy = "check the cable and the switch's port"
+	default:
+		f.Remedy = "start a subnet manager, such as opensm, somewhere on the fabric"
+	}
+	return f
+}
+
+func checkGIDs(port uverbs.Port, gids []uverbs.GID) Finding {
+	const assign = "give its interface an address: 'ip address add ADDRESS/PREFIX dev NETDEV'"
+	if len(gids) == 0 {
+		return Finding{Verdict: Failure, Check: "GIDs", Detail: "the port has no address", Remedy: assign}
+	}
+	f := Finding{Verdict: OK, Check: "GIDs"}
+	names := make([]string, len(gids))
+	for i, g := range gids {
+		names[i] = g.Addr.String()
+	}
+	f.Detail = strings.Join(slices.Compact(names), ", ")
+	routable := func(g uverbs.GID) bool { return !g.Addr.IsLinkLocalUnicast() }
+	if port.LinkLayer == uverbs.LinkEthernet && !slices.ContainsFunc(gids, routable) {
+		f.Verdict, f.Detail, f.Remedy = Warning, "only link-local: "+f.Detail, assign
+	}
+	return f
+}
+
+func checkMTU(port uverbs.Port) Finding {
+	f := Finding{Verdict: OK, Check: "MTU", Detail: fmt.Sprintf("%d of at most %d", port.MTU, port.MaxMTU)}
+	if port.MTU < usualMTU {
+		f.Verdict = Warning
+		f.Remedy = "raise the interface's MTU, on the whole path: 1500 gives 1024, and 4200 gives 4096"
+	}
+	return f
+}
