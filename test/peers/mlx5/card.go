@@ -151,7 +151,7 @@ func (c *card) createCQ(call *pretend.Call) {
 	c.cqs[call.Object.Number] = &cq{
 		ring:   pretend.Memory(uint64(cmd.buf_addr), int(call.Object.Depth+1)*int(cmd.cqe_size)),
 		record: pretend.Memory(uint64(cmd.db_addr), recordSize),
-		stride: int(cmd.cqe_size),
+		stride: int(cmd.cqe_size), object: call.Object,
 	}
 	pretend.Encode(call.Out, call.Object.Number)
 }

@@ -59,10 +59,11 @@ func (l loop) pollLazily(n int) bool   { return int(C.poll_lazily(l.c, C.int(n))
 func sumOfIDs(n int) int { return n * (n - 1) / 2 }
 
 // The cgo loops are the cheapest that a binding can be: one call for each verb,
-// with the requests kept in C's memory.
+// with the requests kept in C's memory. Their addresses are taken beforehand,
+// or cgo would search a whole array for Go pointers at every call.
 
 func (l loop) cgoSends(n int) bool {
-	c, ok := l.c, true
+	c, first, bad, ok := l.c, &l.c.sends[0], &l.c.bad_send, true
 	for i := 0; i < n && ok; {
 		for j := range c.batch {
 			c.sends[j].wr_id = C.uint64_t(i)
@@ -70,20 +71,20 @@ func (l loop) cgoSends(n int) bool {
 			c.sges[j].addr = c.local + C.uint64_t(i*slot)
 			i++
 		}
-		ok = C.ibv_post_send(c.qp, &c.sends[0], &c.bad_send) == 0
+		ok = C.ibv_post_send(c.qp, first, bad) == 0
 	}
 	return ok
 }
 
 func (l loop) cgoReceives(n int) bool {
-	c, ok := l.c, true
+	c, first, bad, ok := l.c, &l.c.receives[0], &l.c.bad_receive, true
 	for i := 0; i < n && ok; {
 		for j := range c.batch {
 			c.receives[j].wr_id = C.uint64_t(i)
 			c.sges[j].addr = c.local + C.uint64_t(i*slot)
 			i++
 		}
-		ok = C.ibv_post_recv(c.qp, &c.receives[0], &c.bad_receive) == 0
+		ok = C.ibv_post_recv(c.qp, first, bad) == 0
 	}
 	return ok
 }

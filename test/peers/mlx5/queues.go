@@ -3,6 +3,8 @@ package mlx5
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/goverbs/goverbs/test/peers/internal/pretend"
 )
 
 // The device's side of the queues. Offsets are written out here, so that they
@@ -34,10 +36,10 @@ const (
 // A cqe is a completion entry.
 type cqe [64]byte
 
-func (e *cqe) setOpcode(op cqeOpcode)    { e[63] = byte(op) << 4 }
-func (e *cqe) setLength(n uint32)        { be.PutUint32(e[44:], n) }
-func (e *cqe) setSyndrome(syndrome byte) { e[55] = syndrome }
-func (e *cqe) setCounter(n uint16)       { be.PutUint16(e[60:], n) }
+func (e *cqe) setOpcode(op cqeOpcode)            { e[63] = byte(op) << 4 }
+func (e *cqe) setLength(n uint32)                { be.PutUint32(e[44:], n) }
+func (e *cqe) setSyndrome(syndrome, vendor byte) { e[55], e[54] = syndrome, vendor }
+func (e *cqe) setCounter(n uint16)               { be.PutUint16(e[60:], n) }
 
 // setOwner names the queue by its QP and, with CQE version 1, by its user
 // index, or else by its SRQ. The byte before each number stays as it is.
@@ -47,6 +49,7 @@ func (e *cqe) setOwner(qp, indexOrSRQ uint32) {
 }
 
 type cq struct {
+	object       *pretend.Object
 	ring, record []byte
 	stride       int
 	produced     uint32

@@ -105,8 +105,11 @@ func (c *Call) destroy(handle uint64, created Verb) error {
 func destroyMethod(created Verb) handler {
 	return handler{Destroy, func(c *Call) error {
 		// Every such method numbers its attributes as this one does.
-		c.Output(C.UVERBS_ATTR_DESTROY_QP_RESP)
-		return c.destroy(c.Word(C.UVERBS_ATTR_DESTROY_QP_HANDLE), created)
+		if err := c.destroy(c.Word(C.UVERBS_ATTR_DESTROY_QP_HANDLE), created); err != nil {
+			return err
+		}
+		Encode(c.Output(C.UVERBS_ATTR_DESTROY_QP_RESP), c.Object.events) // libibverbs waits for them
+		return nil
 	}}
 }
 
@@ -147,6 +150,7 @@ func (c *Call) createAsyncEvents() error {
 func (c *Call) createCQ() error {
 	c.SetWord(C.UVERBS_ATTR_CREATE_CQ_HANDLE, uint64(c.create()))
 	c.Object.Depth = Decode[uint32](c.Input(C.UVERBS_ATTR_CREATE_CQ_CQE))
+	c.Object.cookie, c.Object.channel = c.Word(C.UVERBS_ATTR_CREATE_CQ_USER_HANDLE), c.Word(C.UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL)
 	Encode(c.Output(C.UVERBS_ATTR_CREATE_CQ_RESP_CQE), c.Object.Depth)
 	return nil
 }

@@ -34,7 +34,8 @@ type Context struct {
 	counts  map[Verb]uint32
 	next    int64
 	views   [][]byte
-	pipes   []int
+	fds     []int
+	pipes   map[uint64]int // the kernel's end of each event file, by the library's
 }
 
 // A Record is what a command carried for the driver.
@@ -57,6 +58,9 @@ type Object struct {
 	Depth     uint32 // of a CQ or SRQ, as in the command
 	SGEs      uint32 // of an SRQ
 	QP        QP
+
+	cookie, channel uint64 // of a CQ
+	events          uint32
 }
 
 // QP is the shared part of the commands on a queue pair.
@@ -74,7 +78,7 @@ func (k *Kernel) open() (*Context, int, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	c := &Context{Device: k.device, kernel: k, fd: fd, next: firstOffset, counts: map[Verb]uint32{}}
+	c := &Context{Device: k.device, kernel: k, fd: fd, next: firstOffset, counts: map[Verb]uint32{}, pipes: map[uint64]int{}}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.contexts = append(k.contexts, c)
@@ -153,13 +157,22 @@ func (c *Context) find(handle uint64, verb Verb) (*Object, error) {
 	return c.objects[handle], nil
 }
 
-// eventFile returns a descriptor on which no event ever arrives.
+// Notify raises the event of a CQ that has a completion channel.
+func (c *Context) Notify(cq *Object) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	cq.events++
+	_, err := unix.Write(c.pipes[cq.channel], bytesOf(&cq.cookie))
+	return err
+}
+
+// eventFile returns a descriptor that the library reads events from.
 func (c *Context) eventFile() (uint64, error) {
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 		return 0, err
 	}
-	c.pipes = append(c.pipes, ends[1])
+	c.pipes[uint64(ends[0])], c.fds = ends[1], append(c.fds, ends[1])
 	return uint64(ends[0]), nil
 }
 
@@ -167,7 +180,7 @@ func (c *Context) release() {
 	for _, view := range c.views {
 		assert.NoError(c.kernel.tb, unix.Munmap(view))
 	}
-	for _, fd := range append(c.pipes, c.fd) {
+	for _, fd := range append(c.fds, c.fd) {
 		assert.NoError(c.kernel.tb, unix.Close(fd))
 	}
 }

@@ -54,6 +54,17 @@ func (q *CQ) Arm(solicitedOnly bool) error {
 	return errno(C.ibv_req_notify_cq(q.c, truth(solicitedOnly)))
 }
 
+// TakeEvent waits for the CQ's next event and acknowledges it.
+func (q *CQ) TakeEvent() error {
+	var cq *C.struct_ibv_cq
+	var context unsafe.Pointer
+	if result, err := C.ibv_get_cq_event(q.c.channel, &cq, &context); result != 0 {
+		return err
+	}
+	C.ibv_ack_cq_events(cq, 1)
+	return nil
+}
+
 // Resize calls ibv_resize_cq.
 func (q *CQ) Resize(depth int) error { return errno(C.ibv_resize_cq(q.c, C.int(depth))) }
 
