@@ -161,7 +161,7 @@ func (c *card) createSRQ(call *pretend.Call) {
 	stride := powerOfTwo(max(2, 1+int(call.Object.SGEs)) * segmentSize)
 	c.srqs[call.Object.Number] = &srq{
 		ring:   pretend.Memory(uint64(cmd.buf_addr), powerOfTwo(int(call.Object.Depth)+1)*stride),
-		record: pretend.Memory(uint64(cmd.db_addr), recordSize),
+		record: pretend.Memory(uint64(cmd.db_addr), counterSize),
 		stride: stride, number: call.Object.Number, userIndex: uint32(cmd.uidx),
 	}
 	pretend.Encode(call.Out, call.Object.Number)

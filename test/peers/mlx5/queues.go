@@ -12,7 +12,8 @@ import (
 const (
 	segmentSize = 16
 	blockSize   = 64
-	recordSize  = 8
+	counterSize = 4
+	recordSize  = 2 * counterSize
 )
 
 var be = binary.BigEndian

@@ -43,6 +43,8 @@ func (t *twin) batch(q *twinQP, n int) []request {
 		r := &batch[i]
 		r.ID, r.Opcode = t.rng.Uint64(), pick(t, transports[q.QPType].opcodes)
 		switch {
+		case r.Opcode == verbs.TSO && (i > 0 || q.maxTSOHeader() < minTSOHeader):
+			r.Opcode = verbs.Send
 		case r.Opcode != verbs.Bind:
 		case len(windows) == 0:
 			r.Opcode = verbs.Send
@@ -59,6 +61,17 @@ func (t *twin) batch(q *twinQP, n int) []request {
 		signalled = signalled || r.Flags&verbs.Signaled != 0
 	}
 	return batch
+}
+
+// maxTSOHeader returns the longest header with which libmlx5 gets the first
+// request of a batch right. After a header that wraps around the ring, it puts
+// the buffers 32 bytes too far on. Later in a batch, it may also skip as much
+// payload as the frame before had inline header.
+func (q *twinQP) maxTSOHeader() int {
+	const headerOffset = 30
+	d := q.device.theirs
+	start := int(d.sendCounter()) * blockSize % len(d.sendRing)
+	return min(q.config.MaxTSOHeader, len(d.sendRing)-start-headerOffset)
 }
 
 func (t *twin) chooseBinding(r *request, w *window) {
@@ -100,7 +113,7 @@ func (t *twin) chooseOperands(r *request, q *twinQP) {
 	default:
 	}
 	if r.Opcode == verbs.TSO {
-		header := t.section(t.between(minTSOHeader, q.config.MaxTSOHeader))
+		header := t.section(t.between(minTSOHeader, q.maxTSOHeader()))
 		r.Header, r.MSS = pretend.Memory(header.Addr, int(header.Len)), uint16(t.between(1, 9000))
 	}
 }
