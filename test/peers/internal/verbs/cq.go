@@ -128,11 +128,9 @@ func completion(wc *C.struct_ibv_wc) Completion {
 		HasGRH: wc.wc_flags&C.IBV_WC_GRH != 0, ChecksumOK: wc.wc_flags&C.IBV_WC_IP_CSUM_OK != 0,
 		HasImm: wc.wc_flags&C.IBV_WC_WITH_IMM != 0, HasInvalidated: wc.wc_flags&C.IBV_WC_WITH_INV != 0,
 	}
-	switch {
-	case c.HasImm:
+	c.Imm = binary.NativeEndian.Uint32(wc.anon0[:])
+	if c.HasImm {
 		c.Imm = binary.BigEndian.Uint32(wc.anon0[:])
-	case c.HasInvalidated:
-		c.Imm = binary.NativeEndian.Uint32(wc.anon0[:])
 	}
 	return c
 }

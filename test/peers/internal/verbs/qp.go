@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"math/bits"
+	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
@@ -146,15 +147,19 @@ type Connection struct {
 	MTU              int
 }
 
+const ackTimeout = 18
+
+// AckTimeout is how long a connected QP waits before it sends again: about a second.
+const AckTimeout = 4096 * time.Nanosecond << ackTimeout
+
 // Connect takes a new RC QP to RTS.
 func (q *QP) Connect(c Connection) {
 	q.device.tb.Helper()
 	const (
-		reads      = 16
-		rnrTimer   = 12 // 0.64 ms
-		ackTimeout = 18 // about a second
-		retries    = 6
-		forever    = 7
+		reads    = 16
+		rnrTimer = 12 // 0.64 ms
+		retries  = 6
+		forever  = 7
 	)
 	attr := C.struct_ibv_qp_attr{
 		port_num: 1, qp_access_flags: C.uint(RemoteWrite | RemoteRead | RemoteAtomic),

@@ -48,9 +48,6 @@ type Match struct {
 // our allocations, each other side's median as NAME-ns/op, and our time divided
 // by the fastest baseline's as ratio.
 func (m Match) Run(b *testing.B) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-
 	ours := &series{Side: m.Ours}
 	baselines, others := newSeries(m.Baselines), newSeries(m.Others)
 	all := slices.Concat([]*series{ours}, baselines, others)
