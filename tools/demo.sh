@@ -13,11 +13,11 @@ fi
 
 "$bin/goverbs" devices
 echo
-echo "\$ goverbs pingpong -c -e $server &"
-echo "\$ goverbs pingpong -c -e $client $host"
-"$bin/goverbs" pingpong -c -e $server >/dev/null &
+echo "\$ goverbs pingpong -c -e -n 200 $server &"
+echo "\$ goverbs pingpong -c -e -n 200 $client $host"
+"$bin/goverbs" pingpong -c -e -n 200 $server >/dev/null &
 trap 'kill $! 2>/dev/null' EXIT
-"$bin/goverbs" pingpong -c -e $client $host
+"$bin/goverbs" pingpong -c -e -n 200 $client $host
 wait $!
 trap - EXIT
 echo "Both sides verified the data they received."
