@@ -1,10 +1,11 @@
 package rdmacm
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/goverbs/goverbs/internal/abi"
@@ -58,7 +59,7 @@ func resolve(ctx context.Context, space ucma.PortSpace, address string, cfg Conf
 }
 
 func lookup(ctx context.Context, address string, cfg Config) ([]netip.AddrPort, error) {
-	if err := errors.Join(ctx.Err(), cfg.check()); err != nil {
+	if err := cmp.Or(ctx.Err(), cfg.check(), checkDevices()); err != nil {
 		return nil, err
 	}
 	family := hostport.Any
@@ -68,6 +69,16 @@ func lookup(ctx context.Context, address string, cfg Config) ([]netip.AddrPort, 
 		family = hostport.IPv6
 	}
 	return hostport.Lookup(ctx, family, address)
+}
+
+// checkDevices fails if no device can ever serve, where a listener would wait
+// in silence. Having none is no error, since one may come.
+func checkDevices() error {
+	devices, err := uverbs.Devices()
+	if len(devices) > 0 && !slices.ContainsFunc(devices, func(d uverbs.DeviceInfo) bool { return d.Provider != "efa" }) {
+		return fmt.Errorf("%w: EFA has no connection manager; exchange Endpoints and use SRD", uverbs.ErrNotSupported)
+	}
+	return err
 }
 
 func resolveAddr(ctx context.Context, id *ucma.ID, space ucma.PortSpace, addr netip.AddrPort, cfg Config) (Route, error) {

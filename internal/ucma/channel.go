@@ -154,8 +154,8 @@ func (c *channel) move() error {
 	return nil
 }
 
-// adopt fetches id from whichever retired file has it. Only stale credentials
-// are an error: any other ID that stays behind has lost its device.
+// adopt fetches id from the retired file that has it, if one does. Only stale
+// credentials are an error. An ID whose device has gone cannot move.
 func (c *channel) adopt(id *ID) error {
 	for _, old := range c.retired {
 		if id.orphan {
@@ -168,7 +168,7 @@ func (c *channel) adopt(id *ID) error {
 			return nil
 		case errors.Is(err, syscall.EACCES):
 			return err
-		case !errors.Is(err, syscall.ENOENT):
+		case errors.Is(err, syscall.ENXIO):
 			id.orphan = true
 			id.end(ErrDeviceRemoved)
 		}
