@@ -116,6 +116,21 @@ func TestVerbs(t *testing.T) {
 	}
 }
 
+func TestCounters(t *testing.T) {
+	read := func(name string) int {
+		text, err := os.ReadFile("/sys/class/infiniband/" + device + "/ports/1/" + name)
+		require.NoError(t, err)
+		n, err := strconv.Atoi(strings.TrimSpace(string(text)))
+		require.NoError(t, err)
+		return n
+	}
+	for _, name := range []string{"hw_counters/rx_write_requests", "counters/port_xmit_packets", "counters/port_rcv_data"} {
+		before := read(name)
+		guest.Run(t, guest.Binary(t, "nic-verbs"), "windows")
+		guest.Await(t, name+" to grow", func() bool { return read(name) > before })
+	}
+}
+
 // TestEthernet has nothing to run on InfiniBand, where rdma_cm would need a
 // subnet administrator; there it checks that the port says what it is.
 func TestEthernet(t *testing.T) {
@@ -123,7 +138,7 @@ func TestEthernet(t *testing.T) {
 	if !ethernet() {
 		return
 	}
-	t.Run("raw", func(t *testing.T) { peer(t, "nic-raw", "tso", "checksums", "steering") })
+	t.Run("raw", func(t *testing.T) { peer(t, "nic-raw", "tso", "checksums", "steering", "vlan") })
 	t.Run("rping", func(t *testing.T) {
 		options := []string{"-a", guest.A.IPv4.String(), "-p", strconv.Itoa(cmPort), "-C", "5", "-V", "-v"}
 		server := guest.Start(t, "rping", slices.Concat([]string{"-s"}, options)...).AwaitCM(cmPort)

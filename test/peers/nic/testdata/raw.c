@@ -5,11 +5,12 @@
 
 enum { ETH = 14, IPV4 = 20, IPV6 = 40, TCP = 20, UDP = 8, SLOT = 2048, PORT = 7000 };
 
-static struct ibv_qp *raw_qp(void)
+static struct ibv_qp *raw_qp(uint32_t flags)
 {
 	struct ibv_qp *qp = ibv_create_qp_ex(ctx, &(struct ibv_qp_init_attr_ex){
 		.send_cq = send_cq, .recv_cq = recv_cq, .cap = {DEPTH, DEPTH, 1, 1, 0}, .qp_type = IBV_QPT_RAW_PACKET,
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_MAX_TSO_HEADER, .pd = pd, .max_tso_header = 128});
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_MAX_TSO_HEADER | IBV_QP_INIT_ATTR_CREATE_FLAGS,
+		.pd = pd, .max_tso_header = 128, .create_flags = flags});
 	struct ibv_qp_attr attr = {.port_num = 1};
 	MUST(qp);
 	move(qp, IBV_QPS_INIT, attr, IBV_QP_PORT);
@@ -89,7 +90,7 @@ static void tso(void)
 	enum { MSS = 1000, PAYLOAD = 3 * MSS + 333 };
 	for (int version = 0; version < 2; version++) {
 		struct flow f = {version ? IPV6 : IPV4, TCP, 2, PORT};
-		struct ibv_qp *qp = raw_qp();
+		struct ibv_qp *qp = raw_qp(0);
 		unsigned char header[128];
 		int size = headers(header, f, 0);
 		steer(qp, f);
@@ -121,7 +122,7 @@ static int send_frame(struct ibv_qp *qp, struct flow f, unsigned flags, struct i
 static void checksums(void)
 {
 	struct flow f = {IPV4, UDP, 2, PORT};
-	struct ibv_qp *qp = raw_qp();
+	struct ibv_qp *qp = raw_qp(0);
 	struct ibv_wc wc;
 	steer(qp, f);
 	for (int offload = 0; offload < 2; offload++) {
@@ -134,7 +135,7 @@ static void checksums(void)
 static void steering(void)
 {
 	const struct flow flows[] = {{IPV4, UDP, 2, PORT}, {IPV4, TCP, 2, PORT}, {IPV6, UDP, 2, PORT}, {IPV6, TCP, 2, PORT}};
-	struct ibv_qp *sender = raw_qp(), *receiver = raw_qp();
+	struct ibv_qp *sender = raw_qp(0), *receiver = raw_qp(0);
 	struct ibv_wc wc;
 	for (int rule = 0; rule < 4; rule++) {
 		struct flow f = flows[rule];
@@ -148,8 +149,26 @@ static void steering(void)
 	}
 }
 
+static void vlan(void)
+{
+	enum { TAG = 4, MACS = 12 };
+	struct flow f = {IPV4, UDP, 2, PORT};
+	int size = TAG + headers(buf + TAG, f, 51) + 51;
+	memmove(buf, buf + TAG, MACS);
+	put16(buf + MACS, 0x8100);
+	put16(buf + MACS + 2, 5);
+	for (int stripped = 0; stripped <= TAG; stripped += TAG) {
+		struct ibv_qp *qp = raw_qp(stripped ? IBV_QP_CREATE_CVLAN_STRIPPING : 0);
+		struct ibv_flow *flow = steer(qp, f);
+		EQUAL(perform(qp, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, section(0, size)), IBV_WC_SUCCESS);
+		struct ibv_wc wc = next(recv_cq);
+		EQUAL(wc.byte_len, size - stripped);
+		MUST(!memcmp(buf + wc.wr_id + MACS, buf + MACS + stripped, size - stripped - MACS) && !ibv_destroy_flow(flow));
+	}
+}
+
 int main(int argc, char **argv)
 {
-	static const struct check checks[] = {{"tso", tso}, {"checksums", checksums}, {"steering", steering}, {0}};
+	static const struct check checks[] = {{"tso", tso}, {"checksums", checksums}, {"steering", steering}, {"vlan", vlan}, {0}};
 	return run_checks(checks, argv + (argc > 0));
 }

@@ -226,9 +226,11 @@ static void dc_key(void)
 	}
 }
 
-static struct ibv_qp *ud_qp(void)
+static struct ibv_qp *ud_qp(uint32_t flags)
 {
-	struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){NULL, send_cq, recv_cq, NULL, cap, IBV_QPT_UD, 0});
+	struct ibv_qp *qp = ibv_create_qp_ex(ctx, &(struct ibv_qp_init_attr_ex){
+		.send_cq = send_cq, .recv_cq = recv_cq, .cap = cap, .qp_type = IBV_QPT_UD,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS, .pd = pd, .create_flags = flags});
 	MUST(qp);
 	move(qp, IBV_QPS_INIT, (struct ibv_qp_attr){.port_num = 1, .qkey = 7}, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
 	move(qp, IBV_QPS_RTR, none, 0);
@@ -249,7 +251,7 @@ static int heard(struct ibv_qp *qp, struct ibv_ah *ah, uint32_t qpn, uint32_t qk
 
 static void datagrams(void)
 {
-	struct ibv_qp *sender = ud_qp(), *members[] = {ud_qp(), ud_qp()};
+	struct ibv_qp *sender = ud_qp(0), *members[] = {ud_qp(IBV_QP_CREATE_BLOCK_SELF_MCAST_LB), ud_qp(0)};
 	struct ibv_ah_attr group = self;
 	group.dlid = 0xc001;
 	group.grh.dgid = (union ibv_gid){.raw = {0xff, 0x12, [15] = 9}};
@@ -257,13 +259,15 @@ static void datagrams(void)
 		group.grh.dgid = (union ibv_gid){.raw = {[10] = 0xff, 0xff, 239, 0, 0, 9}};
 	struct ibv_ah *one = ibv_create_ah(pd, &self), *all = ibv_create_ah(pd, &group);
 	MUST(one && all);
-	for (int i = 0; i < 8; i++)
+	for (int i = 0; i < 12; i++)
 		post_recv(members[i % 2], HALF + 64 * i, 64);
 	EQUAL(heard(sender, one, members[0]->qp_num, 8), 0);
 	EQUAL(heard(sender, one, members[0]->qp_num, 7), 1);
 	for (int i = 0; i < 2; i++)
 		MUST(!ibv_attach_mcast(members[i], &group.grh.dgid, group.dlid));
 	EQUAL(heard(sender, all, 0xffffff, 7), 2);
+	EQUAL(heard(members[0], all, 0xffffff, 7), 1);
+	EQUAL(heard(members[1], all, 0xffffff, 7), 2);
 	MUST(!ibv_detach_mcast(members[0], &group.grh.dgid, group.dlid));
 	EQUAL(heard(sender, all, 0xffffff, 7), 1);
 	EQUAL(perform(sender, (struct ibv_send_wr){.opcode = IBV_WR_SEND, .wr.ud = {one, members[0]->qp_num, 7}}, section(0, 4097)),
