@@ -21,6 +21,10 @@ HOST := $(if $(filter aarch64,$(shell uname -m)),arm64,amd64)
 BIN := bin/$(HOST)
 PEERS := CGO_ENABLED=1 go -C test/peers
 
+PLAIN_CONNECTX := mlx5,blueflame=off,cqe-version=0,function=vf
+INLINING_CONNECTX := mlx5-roce,inline=l2
+FIRST_EFA := efa,read=off,write=off,events=off,sub-cqs=1,max-batch=0
+
 # $(call in-guest,VERBSVM FLAGS) is the start of a go test command.
 in-guest = test -count=1 -vet=off -tags integration -exec '"$(CURDIR)/$(BIN)/verbsvm" $(1)' $(TESTFLAGS)
 timed = @.ci/timed $@ env
@@ -48,24 +52,89 @@ clean: ## remove what was built, but not the cache of kernels
 ##@ Test
 
 # The longest come first, so that the last ones end together.
-SUITES := test-unit test-verbsvm test-arm64-unit
+SUITES := test-unit test-rxe-race test-rxe test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
+	test-mlx5 test-nic test-efa test-tools test-peers test-verbsvm test-install test-arm64-unit
 
-test: setup-test ## run the unit tests and every suite below, JOBS at a time
+test: setup-test ## run every suite below, JOBS at a time
 	@$(MAKE) -s programs
 	@$(MAKE) -j$(JOBS) --keep-going --output-sync=target --assume-old=programs $(SUITES)
 
 quick: ## run the unit tests alone: no guest, no device
 	go test $(TESTFLAGS) ./...
 
-test-unit: programs ## the unit tests, under the race detector
+test-hardware: build ## run the conformance suite on this machine's devices
+	$(timed) go test -count=1 -tags integration $(TESTFLAGS) ./test/conformance
+
+soak: programs ## run ten minutes of mixed traffic and faults, in a guest
+	$(timed) go $(call in-guest) -v -timeout 30m ./test/soak
+
+##@ Suites
+
+test-unit: programs ## unit tests, under the race detector
 	$(timed) CGO_ENABLED=1 go test -race $(TESTFLAGS) ./...
 
 test-arm64-unit: programs ## barriers and rings, built for arm64
 	$(timed) GOARCH=arm64 go test -exec qemu-aarch64 $(TESTFLAGS) ./mmio/... ./providers/...
 
-test-verbsvm: programs ## verbsvm itself and the guest's network
-	$(timed) go test -count=1 -tags integration $(TESTFLAGS) ./test/verbsvm
+test-rxe: programs ## conformance on rxe, Linux 6.12
+	$(timed) go $(call in-guest) ./test/rxe
+
+test-rxe-6.1: programs ## the same on Linux 6.1
+	$(timed) go $(call in-guest,-kernel 6.1) ./test/rxe
+
+test-rxe-newest: programs ## the same on the newest kernel
+	$(timed) go $(call in-guest,-kernel newest) ./test/rxe
+
+test-rxe-race: programs ## the same under the race detector
+	$(timed) CGO_ENABLED=1 go $(call in-guest) -race ./test/rxe
+
+test-arm64: programs ## the same on arm64 with 4 KiB pages
+	$(timed) GOARCH=arm64 go $(call in-guest) ./test/rxe
+
+test-arm64-16k: programs ## and with 16 KiB pages
+	$(timed) GOARCH=arm64 go $(call in-guest,-pages 16k) ./test/rxe
+
+test-mlx5: programs ## the mlx5 provider, on several kinds of software ConnectX
+	$(timed) go $(call in-guest,-device mlx5) ./test/mlx5
+	$(timed) go $(call in-guest,-device mlx5-roce) ./test/mlx5
+
+test-nic: programs ## the software ConnectX itself, against stock C programs
+	$(timed) go $(call in-guest,-device mlx5) ./test/nic
+	$(timed) go $(call in-guest,-device mlx5-roce) ./test/nic
+	$(timed) go $(call in-guest,-device $(PLAIN_CONNECTX)) ./test/nic -run 'Verbs$$|Pingpong/srq' -blueflame=false
+	$(timed) go $(call in-guest,-kernel 6.1 -device $(INLINING_CONNECTX)) ./test/nic -run 'Verbs$$|Ethernet'
+
+test-efa: programs ## the EFA provider, on two generations of software EFA
+	$(timed) go $(call in-guest,-device efa) ./test/efa
+	$(timed) go $(call in-guest,-device $(FIRST_EFA)) ./test/efa -first-generation
+
+test-tools: programs ## the goverbs command and the examples
+	$(timed) go $(call in-guest) ./uverbs
+	$(timed) go $(call in-guest) ./test/toolbox
+
+test-peers: programs ## beside libibverbs: the providers' oracles, and interoperation
+	$(timed) $(PEERS) test $(TESTFLAGS) ./...
+	$(timed) $(PEERS) $(call in-guest) ./rxe
+
+test-verbsvm: programs ## verbsvm itself, and the guest's network
+	$(timed) go test -count=1 -tags integration -skip Install $(TESTFLAGS) ./test/verbsvm
 	$(timed) go $(call in-guest) ./test/internal/guest
+
+test-install: programs ## go install from a git URL and from a module zip, then a transfer
+	$(timed) go test -count=1 -tags integration -run Install $(TESTFLAGS) ./test/verbsvm
+
+##@ Measure (ratio is our time divided by C's)
+
+BENCH := -run '^$$' -bench
+
+bench-rxe: programs ## posting, bandwidth and round trips beside libibverbs, in a guest
+	$(PEERS) $(call in-guest) $(BENCH) Rxe -benchtime 200x ./rxe
+
+bench-mlx5: setup-test ## the mlx5 data path beside libmlx5, on a pretend kernel
+	$(PEERS) test $(BENCH) Mlx5 -benchtime 2000x $(TESTFLAGS) ./mlx5
+
+bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
+	$(PEERS) test $(BENCH) . -benchtime 4000x $(TESTFLAGS) ./efa
 
 ##@ Check
 

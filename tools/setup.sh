@@ -13,7 +13,7 @@ case ${1-} in
 guest) ;;
 test)
 	packages+=(gcc git libc6-dev libelf1 qemu-user
-		ibverbs-providers ibverbs-utils libibverbs-dev librdmacm-dev rdmacm-utils perftest)
+		ibverbs-providers ibverbs-utils libibverbs-dev librdmacm-dev rdmacm-utils perftest python3-pyverbs)
 	mapfile -t packages < <(printf '%s\n' "${packages[@]}" qemu-system-{arm,x86} | sort -u)
 	;;
 *) echo "usage: $0 guest|test" >&2 && exit 2 ;;
@@ -36,7 +36,9 @@ install_packages() {
 	fi
 	echo "setup: installing ${missing[*]}"
 	"${sudo[@]}" apt-get update -qq || echo "setup: some package lists are stale; trying with those" >&2
-	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+	# rdma-core's own tests ship as documentation, which slim images leave out.
+	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+		-o 'Dpkg::Options::=--path-include=/usr/share/doc/rdma-core/*' "${missing[@]}" >/dev/null
 }
 
 # Go 1.21 and later fetch the toolchain that go.mod asks for. An older one can
