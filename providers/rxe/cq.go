@@ -85,6 +85,9 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 		}
 		c.last = q
 	}
+	if wc.Status == abi.WCSuccess && wc.WRID&tagMask == 0 && wc.Opcode == abi.WCRDMARead && q.send.unfinished(wc.WRID) {
+		wc.Status = abi.WCBadRespErr
+	}
 	request, ok := q.retire(wc.WRID)
 	if !ok {
 		return driver.ErrCorrupt
@@ -103,6 +106,11 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 	}
 	return nil
 }
+
+// unfinished reports whether the kernel left a part of read n undone. When a
+// response comes out of order after a retry, rxe fails the QP but calls the
+// read a success. Its slot, which is not yet retired, tells the truth.
+func (s *sendQueue) unfinished(n uint64) bool { return s.ring.residue(s.origin+uint32(n)) != 0 }
 
 // retire finds the request that a completion's tag names, and frees its slot.
 func (q *qp) retire(tag uint64) (driver.Entry, bool) {

@@ -89,6 +89,11 @@ func (r *ring) sendWQE(index uint32) (wqe *abi.RxeSendWQE, tail []byte) {
 	return wqe, slot[sendWQESize:]
 }
 
+// residue returns how many bytes of a send queue's request are still to be moved.
+func (r *ring) residue(index uint32) uint32 {
+	return (*abi.RxeSendWQE)(unsafe.Pointer(&r.slot(index)[0])).DMA.Resid
+}
+
 func (r *ring) recvWQE(index uint32) (wqe *abi.RxeRecvWQE, tail []byte) {
 	slot := r.slot(index)
 	return (*abi.RxeRecvWQE)(unsafe.Pointer(&slot[0])), slot[recvWQESize:]

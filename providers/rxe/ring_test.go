@@ -113,6 +113,20 @@ func TestFlushedReceiveKeepsItsOperation(t *testing.T) {
 	assert.Equal(t, driver.Completion{ID: 99, QP: testNumber, Op: driver.OpRecv, Status: driver.StatusFlushed, Driver: 14}, cs[0])
 }
 
+func TestReadThatTheKernelLeftUnfinishedFails(t *testing.T) {
+	q, c, _ := testQueues(t)
+	cs := make([]driver.Completion, 1)
+	for n, want := range []driver.Status{driver.StatusSuccess, driver.StatusBadResponse} {
+		require.NoError(t, q.send.Post(&driver.Request{Op: driver.OpRead, Len: 8192, Local: []driver.SGE{{Len: 8192}}}))
+		require.NoError(t, q.send.Commit())
+		binary.LittleEndian.PutUint32(q.send.ring.slot(uint32(n))[188:], uint32(n*4096)) // resid
+		complete(c, abi.WC{WRID: uint64(n), QPNum: testNumber, Opcode: abi.WCRDMARead})
+		_, err := c.Poll(cs)
+		require.NoError(t, err)
+		assert.Equal(t, want, cs[0].Status)
+	}
+}
+
 // Whatever the ring holds, no request completes twice and none is invented.
 func FuzzCQE(f *testing.F) {
 	for _, tag := range []uint64{0, 1, tagRecv, tagShared, tagMask} {
