@@ -1,0 +1,62 @@
+// Command kvstore is a key-value store whose server only lends its memory.
+// Clients get with one-sided reads and update with compare-swap.
+//
+//	kvstore serve HOST:PORT
+//	kvstore get   HOST:PORT KEY
+//	kvstore put   HOST:PORT KEY VALUE
+//	kvstore count HOST:PORT KEY N      adds 1 to a number, N times
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+)
+
+var errUsage = errors.New("usage: kvstore serve|get|put|count HOST:PORT [KEY [VALUE|N]]")
+
+func main() {
+	log.SetFlags(0)
+	if err := run(context.Background(), os.Args[1:]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, args []string) error {
+	if len(args) == 2 && args[0] == "serve" {
+		return serve(ctx, args[1])
+	}
+	if len(args) < 3 || len(args) != map[string]int{"get": 3, "put": 4, "count": 4}[args[0]] {
+		return errUsage
+	}
+	c, err := dial(ctx, args[1])
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	switch key := args[2]; args[0] {
+	case "put":
+		return c.update(ctx, key, func(string) string { return args[3] })
+	case "count":
+		times, err := strconv.Atoi(args[3])
+		for ; times > 0 && err == nil; times-- {
+			err = c.update(ctx, key, increment)
+		}
+		return err
+	default:
+		found, err := c.find(ctx, key)
+		if err == nil && found.word == 0 {
+			return fmt.Errorf("%s: not found", key)
+		}
+		fmt.Println(found.value)
+		return err
+	}
+}
+
+func increment(old string) string {
+	n, _ := strconv.Atoi(old) // anything but a number counts as zero
+	return strconv.Itoa(n + 1)
+}

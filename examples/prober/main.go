@@ -1,0 +1,159 @@
+// Command prober measures round trips with UD datagrams, as network monitors
+// do. Each probe has an address handle of its own with a new flow label, which
+// on RoCE v2 sends it down another of the network's equal routes.
+//
+//	prober [-d DEVICE]              answers probes, and prints its endpoint
+//	prober [-d DEVICE] ENDPOINT...  probes those
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"time"
+
+	"github.com/goverbs/goverbs/uverbs"
+)
+
+var (
+	device  = flag.String("d", "", "RDMA device")
+	count   = flag.Int("n", 5, "probes for each endpoint")
+	timeout = flag.Duration("w", time.Second, "how long to wait for an answer")
+)
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	if err := run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+type prober struct {
+	pd             *uverbs.PD
+	sent, received *uverbs.CQ
+	qp             *uverbs.QP
+	pool           *uverbs.Pool
+}
+
+func run(ctx context.Context) error {
+	dev, err := uverbs.Open(*device)
+	if err != nil {
+		return err
+	}
+	defer dev.Close()
+	p, err := newProber(dev)
+	if err != nil {
+		return err
+	}
+	if flag.NArg() == 0 {
+		return p.answer(ctx)
+	}
+	for _, text := range flag.Args() {
+		var peer uverbs.Endpoint
+		err := peer.UnmarshalText([]byte(text))
+		for i := 0; i < *count && err == nil; i++ {
+			err = p.probe(ctx, peer)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func newProber(dev *uverbs.Device) (p prober, err error) {
+	const buffers, size = 32, uverbs.UDHeaderSize + 64
+	if p.pd, err = dev.AllocPD(); err != nil {
+		return p, err
+	}
+	if p.sent, err = dev.CreateCQ(uverbs.CQConfig{}); err != nil {
+		return p, err
+	}
+	if p.received, err = dev.CreateCQ(uverbs.CQConfig{}); err != nil {
+		return p, err
+	}
+	if p.qp, err = p.pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: p.sent, RecvCQ: p.received}); err != nil {
+		return p, err
+	}
+	mr, err := p.pd.Alloc(buffers*size, uverbs.AccessLocalWrite)
+	if err != nil {
+		return p, err
+	}
+	p.pool, err = uverbs.NewPool(mr, size)
+	for i := 0; i < buffers && err == nil; i++ {
+		buf, _ := p.pool.Get()
+		err = p.qp.PostRecv(buf.ID(), buf.Local())
+	}
+	return p, errors.Join(err, p.qp.Activate())
+}
+
+// send sends one datagram through an address handle that lives just as long.
+func (p prober) send(ctx context.Context, path uverbs.Path, qp uint32, data []byte) error {
+	ah, err := p.pd.CreateAH(path)
+	if err != nil {
+		return err
+	}
+	defer ah.Close()
+	b := p.qp.Begin()
+	b.To(uverbs.Dest{AH: ah, QP: qp, QKey: uverbs.DefaultQKey})
+	b.SendInline(0, 0, data)
+	if err := b.Commit(); err != nil {
+		return err
+	}
+	_, err = p.sent.Next(ctx)
+	return err
+}
+
+// receive lends the next datagram to handle.
+func (p prober) receive(ctx context.Context, handle func(c *uverbs.Completion, buf []byte)) error {
+	c, err := p.received.Next(ctx)
+	if err != nil {
+		return err
+	}
+	buf, _ := p.pool.Lookup(c.ID())
+	handle(&c, buf.Bytes())
+	return p.qp.PostRecv(buf.ID(), buf.Local())
+}
+
+func (p prober) answer(ctx context.Context) error {
+	own, err := p.qp.Endpoint()
+	fmt.Println(own)
+	for err == nil {
+		err = p.receive(ctx, func(c *uverbs.Completion, buf []byte) {
+			path, err := p.qp.ReplyPath(c, buf)
+			if err == nil {
+				err = p.send(ctx, path, c.SourceQP(), c.Payload(buf))
+			}
+			if err != nil {
+				log.Print(err) // one prober's trouble must not stop the answers to others
+			}
+		})
+	}
+	return err
+}
+
+func (p prober) probe(ctx context.Context, peer uverbs.Endpoint) error {
+	path := peer.Path()
+	path.FlowLabel = rand.N[uint32](1 << 20)
+	token, start := fmt.Append(nil, rand.Uint64()), time.Now()
+	err := p.send(ctx, path, peer.QP, token)
+	ctx, cancel := context.WithTimeout(ctx, *timeout)
+	defer cancel()
+	for answered := false; err == nil && !answered; { // late answers to earlier probes are skipped
+		err = p.receive(ctx, func(c *uverbs.Completion, buf []byte) { answered = bytes.Equal(c.Payload(buf), token) })
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, uverbs.ErrUnreachable):
+		fmt.Printf("%s flow %#05x: lost\n", peer.GID, path.FlowLabel)
+	case err != nil:
+		return err
+	default:
+		fmt.Printf("%s flow %#05x: answered in %s\n", peer.GID, path.FlowLabel, time.Since(start))
+	}
+	return nil
+}

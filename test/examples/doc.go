@@ -1,0 +1,2 @@
+// Package examples runs the programs under examples/ as their users would.
+package examples
