@@ -53,7 +53,7 @@ clean: ## remove what was built, but not the cache of kernels
 
 # The longest come first, so that the last ones end together.
 SUITES := test-unit test-rxe-race test-rxe test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
-	test-mlx5 test-nic test-efa test-tools test-peers test-verbsvm test-install test-arm64-unit
+	test-mlx5 test-nic test-efa test-tools test-soak test-peers test-verbsvm test-install test-arm64-unit
 
 test: setup-test ## run every suite below, JOBS at a time
 	@$(MAKE) -s programs
@@ -66,7 +66,8 @@ test-hardware: build ## run the conformance suite on this machine's devices
 	$(timed) go test -count=1 -tags integration $(TESTFLAGS) ./test/conformance
 
 soak: programs ## run ten minutes of mixed traffic and faults, in a guest
-	$(timed) go $(call in-guest) -v -timeout 30m ./test/soak
+	go $(call in-guest) -v -timeout 20m ./test/soak -soak.for 10m
+	@$(MAKE) --assume-old=programs bench-scale
 
 ##@ Suites
 
@@ -111,6 +112,11 @@ test-efa: programs ## the EFA provider, on two generations of software EFA
 test-tools: programs ## the goverbs command and the examples
 	$(timed) go $(call in-guest) ./uverbs
 	$(timed) go $(call in-guest) ./test/toolbox
+	$(timed) go $(call in-guest) ./test/examples
+	$(timed) go $(call in-guest,-device mlx5-roce) ./test/examples -run DC
+
+test-soak: programs ## a short soak
+	$(timed) go $(call in-guest) ./test/soak
 
 test-peers: programs ## beside libibverbs: the providers' oracles, and interoperation
 	$(timed) $(PEERS) test $(TESTFLAGS) ./...
@@ -136,6 +142,9 @@ bench-mlx5: setup-test ## the mlx5 data path beside libmlx5, on a pretend kernel
 bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
 	$(PEERS) test $(BENCH) . -benchtime 4000x $(TESTFLAGS) ./efa
 
+bench-scale: programs ## memory and time for each QP, from 100 to 10,000, in a guest
+	go $(call in-guest) $(BENCH) Scale -benchtime 1x ./test/soak
+
 ##@ Check
 
 lint: setup-test bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION) ## run golangci-lint on all code
@@ -151,6 +160,10 @@ generate: setup-test ## regenerate internal/abi from Debian's kernel headers
 
 generated: setup-test ## check that the generated code is current
 	go run ./tools/gen -check
+
+listed: ## check that a target runs each package of integration tests
+	@grep -rlE --include='*_test.go' '^//go:build (.* )?integration' . | xargs dirname | sort -u | while read -r dir; do \
+		grep -qE -- " $${dir/test\/peers\//}( |$$)" Makefile || { echo "no target runs $$dir"; exit 1; }; done
 
 cross: ## check that every package builds for every platform
 	for platform in $(PLATFORMS); do echo $$platform; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done

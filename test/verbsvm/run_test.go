@@ -90,6 +90,15 @@ func TestBugReportFailsAProgramThatSucceeds(t *testing.T) {
 	assert.Contains(t, r.stderr, "BUG: scheduling while atomic")
 }
 
+func TestModelViolationFailsAProgramThatSucceeds(t *testing.T) {
+	// A one-byte store to the model's first register, which takes only words.
+	r := run(t, verbsvm(t, "-device", "efa", "-append", "iomem=relaxed", "sh", "-c",
+		"read -r bar rest </sys/class/infiniband/efa_0/device/resource && devmem $bar 8 0 && echo stored"))
+	assert.Equal(t, "stored\n", r.stdout)
+	assert.Equal(t, 125, r.status)
+	assert.Contains(t, r.stderr, "violation")
+}
+
 func TestHangFails(t *testing.T) {
 	r := run(t, verbsvm(t, "-timeout", "7s", "sleep", "3600"))
 	assert.Equal(t, 124, r.status)
