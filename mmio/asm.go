@@ -14,6 +14,9 @@ func write64(reg *uint64, value uint64)
 func ringWord(record *uint32, count uint32, reg *uint64, value uint64)
 
 //go:noescape
+func ringBlock(record *uint32, count uint32, reg, src *Block)
+
+//go:noescape
 func ringCopy(record *uint32, count uint32, reg, src *Block, n int, ring []Block)
 
 //go:noescape

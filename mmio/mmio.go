@@ -4,7 +4,7 @@
 //
 // Go's atomics order accesses among CPUs, which is not enough for a device on arm64, nor for
 // write-combining memory on any machine. Write-combining buffers also belong to one CPU, and a
-// goroutine may move to another between two calls. So [Ring], [RingCopy], [Push] and [Copy] each
+// goroutine may move to another between two calls. So the Ring functions, [Push] and [Copy] each
 // store and flush in one assembly function, which the scheduler never interrupts.
 //
 // Pointers must be aligned for their type. Values are stored as they are, with no change of byte
@@ -55,7 +55,10 @@ func Ring(record *uint32, count uint32, reg *uint64, value uint64) {
 	ringWord(record, count, reg, value)
 }
 
-// RingCopy is [Ring] for a register that takes a whole descriptor, such as mlx5's BlueFlame.
+// RingBlock is [Ring] for a register that takes a whole descriptor, such as mlx5's BlueFlame.
+func RingBlock(record *uint32, count uint32, reg, src *Block) { ringBlock(record, count, reg, src) }
+
+// RingCopy is [RingBlock] for a descriptor of any size.
 // It copies n blocks to the memory that starts at reg, from ring[first] on and wrapping around
 // at the ring's end. As with any index, first must be in range.
 func RingCopy(record *uint32, count uint32, reg *Block, ring []Block, first, n int) {

@@ -50,6 +50,19 @@ TEXT ·ringWord(SB), NOSPLIT, $0-32
 	SFENCE
 	RET
 
+TEXT ·ringBlock(SB), NOSPLIT, $0-32
+	MOVQ record+0(FP), BX
+	MOVL count+8(FP), AX
+	MOVQ reg+16(FP), DI
+	MOVQ src+24(FP), SI
+	MOVL AX, (BX)
+
+	// Both fences are as in ringWord.
+	SFENCE
+	COPY_BLOCK
+	SFENCE
+	RET
+
 TEXT ·ringCopy(SB), NOSPLIT, $0-64
 	MOVQ record+0(FP), BX
 	MOVL count+8(FP), AX

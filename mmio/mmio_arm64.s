@@ -80,6 +80,20 @@ TEXT ·ringWord(SB), NOSPLIT, $0-32
 	DSB_ST
 	RET
 
+TEXT ·ringBlock(SB), NOSPLIT, $0-32
+	MOVD  record+0(FP), R5
+	MOVWU count+8(FP), R6
+	MOVD  reg+16(FP), R0
+	MOVD  src+24(FP), R1
+
+	// All three barriers are as in ringWord.
+	DMB_OSHST
+	MOVW R6, (R5)
+	DSB_ST
+	COPY_BLOCK
+	DSB_ST
+	RET
+
 TEXT ·ringCopy(SB), NOSPLIT, $0-64
 	MOVD  record+0(FP), R5
 	MOVWU count+8(FP), R6

@@ -50,6 +50,15 @@ func TestRing(t *testing.T) {
 	assert.Equal(t, [3]uint64{1: word64}, regs)
 }
 
+func TestRingBlock(t *testing.T) {
+	var records [3]uint32
+	var regs [3]mmio.Block
+	src := blocks(2)
+	mmio.RingBlock(&records[1], word32, &regs[1], &src[0])
+	assert.Equal(t, [3]uint32{1: word32}, records)
+	assert.Equal(t, [3]mmio.Block{1: src[0]}, regs)
+}
+
 // eachSpan calls f for every start in small rings, with lengths of up to two laps and more.
 func eachSpan(f func(size, first, n int)) {
 	for size := 1; size <= 5; size++ {

@@ -36,6 +36,10 @@ func ringWord(record *uint32, count uint32, reg *uint64, value uint64) {
 	fence()
 }
 
+func ringBlock(record *uint32, count uint32, reg, src *Block) {
+	ringCopy(record, count, reg, src, 1, unsafe.Slice(src, 1))
+}
+
 func ringCopy(record *uint32, count uint32, reg, src *Block, n int, ring []Block) {
 	publish(record, count)
 	dst, first := unsafe.Slice(reg, max(n, 0)), indexIn(ring, src)

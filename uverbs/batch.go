@@ -5,6 +5,7 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 // Flags change how a request is done. Zero is right for most.
@@ -48,6 +49,8 @@ type Batch struct {
 }
 
 // Begin opens a batch, waiting for another goroutine's to end.
+//
+//go:nosplit
 func (qp *QP) Begin() Batch {
 	s := &qp.sender
 	t := s.lock.TryLock()
@@ -56,7 +59,9 @@ func (qp *QP) Begin() Batch {
 			return Batch{s, never}
 		}
 	}
-	s.open = opSet(s.allowed.Load()) & s.unaddressed
+	if s.open = opSet(s.allowed.Load()) & s.unaddressed; s.open == 0 {
+		s.lane.Close() // only a request that open has let through opens it again
+	}
 	return Batch{s, t}
 }
 
@@ -66,6 +71,8 @@ const never = latch.Ticket(math.MaxUint64)
 func (b Batch) live() bool { return b.sender != nil && b.sender.lock.Holds(b.ticket) }
 
 // Commit posts the batch and ends it. On an error nothing was posted.
+//
+//go:nosplit
 func (b Batch) Commit() error {
 	if !b.live() {
 		return b.deadError()
@@ -120,38 +127,74 @@ func (b Batch) To(dest Dest) {
 	}
 }
 
+// Send, Write and Read each spell out the fast path for one buffer, since one
+// more call would add a fifth to their time. All else, and the explaining of
+// errors, is left to buffered.
+
 // anywhere stands for the peer's receive buffer, whose size is not known.
 const anywhere = math.MaxInt
 
 // Send sends the buffers as one message, into the peer's oldest receive.
+//
+//go:nosplit
 func (b Batch) Send(id uint64, flags Flags, bufs ...Local) {
-	b.transfer(id, driver.OpSend, flags, Remote{length: anywhere}, bufs)
-}
-
-// Write copies the buffers to the start of to. The peer is not told.
-func (b Batch) Write(id uint64, to Remote, flags Flags, bufs ...Local) {
-	b.transfer(id, driver.OpWrite, flags, to, bufs)
-}
-
-// Read fills the buffers from the start of from. The peer is not told.
-func (b Batch) Read(id uint64, from Remote, flags Flags, bufs ...Local) {
-	b.transfer(id, driver.OpRead, flags, from, bufs)
-}
-
-// transfer is the fast path for one buffer. All else, and the explaining of
-// errors, is left to buffered.
-func (b Batch) transfer(id uint64, op driver.Op, flags Flags, remote Remote, bufs []Local) {
-	if s := b.sender; b.live() && len(bufs) == 1 && s.takes(op, flags) {
-		l := bufs[0]
-		if l.fits(s.pd, s.fastLen[op%opSlots]) && l.length <= remote.length &&
-			(op != driver.OpRead || l.reg.access&AccessLocalWrite != 0) {
-			if err := s.ring.Transfer(id, op, driver.Flags(flags), l.sge(), remote.target()); err != nil {
+	const op = driver.OpSend
+	if s := b.sender; b.live() && len(bufs) == 1 && bufs[0].fits(s.pd, s.fastLen[op]) {
+		buf, lane := bufs[0].sge(), s.lane
+		if lane.Takes(driver.Flags(flags)) {
+			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, driver.Target{}).SetBuffer(buf)
+			return
+		}
+		if s.takes(op, flags) {
+			if err := s.ring.Transfer(id, op, driver.Flags(flags), buf, driver.Target{}); err != nil {
 				s.refuse(op, id, err)
 			}
 			return
 		}
 	}
-	b.buffered(id, op, flags, remote, 0, bufs)
+	b.buffered(id, op, flags, Remote{length: anywhere}, 0, bufs)
+}
+
+// Write copies the buffers to the start of to. The peer is not told.
+//
+//go:nosplit
+func (b Batch) Write(id uint64, to Remote, flags Flags, bufs ...Local) {
+	const op = driver.OpWrite
+	if s := b.sender; b.live() && len(bufs) == 1 && bufs[0].length <= to.length && bufs[0].fits(s.pd, s.fastLen[op]) {
+		buf, lane := bufs[0].sge(), s.lane
+		if lane.Takes(driver.Flags(flags)) {
+			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, to.target()).SetBuffer(buf)
+			return
+		}
+		if s.takes(op, flags) {
+			if err := s.ring.Transfer(id, op, driver.Flags(flags), buf, to.target()); err != nil {
+				s.refuse(op, id, err)
+			}
+			return
+		}
+	}
+	b.buffered(id, op, flags, to, 0, bufs)
+}
+
+// Read fills the buffers from the start of from. The peer is not told.
+//
+//go:nosplit
+func (b Batch) Read(id uint64, from Remote, flags Flags, bufs ...Local) {
+	const op = driver.OpRead
+	if s := b.sender; b.live() && len(bufs) == 1 && bufs[0].length <= from.length && bufs[0].fits(s.pd, s.fastLen[op]) && bufs[0].writable() {
+		buf, lane := bufs[0].sge(), s.lane
+		if lane.Takes(driver.Flags(flags)) && s.open.has(op) {
+			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, from.target()).SetBuffer(buf)
+			return
+		}
+		if s.takes(op, flags) {
+			if err := s.ring.Transfer(id, op, driver.Flags(flags), buf, from.target()); err != nil {
+				s.refuse(op, id, err)
+			}
+			return
+		}
+	}
+	b.buffered(id, op, flags, from, 0, bufs)
 }
 
 // SendImm is Send with 32 bits that arrive in the peer's completion.
@@ -184,15 +227,16 @@ func (b Batch) WriteInline(id uint64, to Remote, flags Flags, data ...[]byte) {
 
 // inline is the fast path for one slice.
 func (b Batch) inline(id uint64, op driver.Op, flags Flags, remote Remote, data [][]byte) {
-	if s := b.sender; b.live() && len(data) == 1 && s.takes(op, flags) {
-		if p := data[0]; uint(len(p)-1) < uint(s.fastInline) && len(p) <= remote.length {
-			if err := s.ring.Inline(id, op, driver.Flags(flags), lend(p), remote.target()); err != nil {
-				s.refuse(op, id, err)
-			}
-			return
-		}
+	s := b.sender
+	if !b.live() || len(data) != 1 || !s.takes(op, flags) || uint(len(data[0])-1) >= uint(s.fastInline) || len(data[0]) > remote.length {
+		b.inlined(id, op, flags, remote, 0, data)
+	} else if p, lane := data[0], s.lane; lane.Takes(driver.Flags(flags)) && len(p) <= wqe.InlineRoom(op) {
+		block := lane.Start(lane.Add(id, op, driver.Flags(flags), uint32(len(p))), op, driver.Flags(flags))
+		block.Widen(len(p))
+		copy(block.Body(op, remote.target()).Inline(len(p)), p)
+	} else if err := s.ring.Inline(id, op, driver.Flags(flags), lend(p), remote.target()); err != nil {
+		s.refuse(op, id, err)
 	}
-	b.inlined(id, op, flags, remote, 0, data)
 }
 
 // SendImmInline is SendImm for inline data.

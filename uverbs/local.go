@@ -1,6 +1,9 @@
 package uverbs
 
-import "github.com/goverbs/goverbs/internal/driver"
+import (
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/latch"
+)
 
 // A Local is a section of this process's registered memory, as requests take
 // it. It is a small value, and making one costs nothing: its bounds and rights
@@ -57,9 +60,11 @@ func within(offset, length, size int) bool {
 // fits is the fast path's whole test: l is a usable section of 1 to most bytes.
 func (l Local) fits(pd *PD, most int) bool {
 	r := l.reg
-	return r != nil && r.pd.Load() == pd && uint(l.length-1) < uint(most) &&
+	return r != nil && latch.Peek(&r.pd) == pd && uint(l.length-1) < uint(most) &&
 		l.offset >= 0 && l.offset <= r.size-l.length
 }
+
+func (l Local) writable() bool { return l.reg.access&AccessLocalWrite != 0 }
 
 func (l Local) sge() driver.SGE {
 	return driver.SGE{Addr: l.reg.addr + uint64(l.offset), Len: uint32(l.length), Key: l.reg.lkey}

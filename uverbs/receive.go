@@ -8,6 +8,7 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 // PostRecv offers buffers for one incoming message, which fills them in order.
@@ -29,6 +30,7 @@ type receiver struct {
 	lock  latch.Lock
 	open  atomic.Bool
 	ring  driver.RecvQueue // nil if the QP has no queue of its own
+	lane  *wqe.RecvLane    // a way around ring, on mlx5
 	pd    *PD
 	owner fmt.Stringer
 	depth int
@@ -48,24 +50,51 @@ func (r *receiver) init(owner fmt.Stringer, pd *PD, ring driver.RecvQueue, depth
 	if depth > 0 {
 		r.ring = ring
 	}
+	r.lane = &noRecvLane
+	if ring, ok := r.ring.(wqe.Receiver); ok {
+		r.lane = ring.Lane()
+	}
 }
+
+// noRecvLane never has room.
+var noRecvLane wqe.RecvLane
 
 func (r *receiver) writable(l Local) bool {
-	return l.fits(r.pd, maxRecvLen) && l.reg.access&AccessLocalWrite != 0
+	return l.fits(r.pd, maxRecvLen) && l.writable()
 }
 
-func (r *receiver) post(id uint64, bufs []Local) (err error) {
+// post is the fast path for one buffer. It checks the buffer first, because no
+// load can pass the instruction that takes the lock.
+func (r *receiver) post(id uint64, bufs []Local) error {
+	if len(bufs) != 1 || !r.writable(bufs[0]) {
+		return r.postSlowly(id, bufs)
+	}
+	buf, lane := bufs[0].sge(), r.lane
 	t := r.lock.TryLock()
+	switch {
+	case t == 0:
+		return r.postSlowly(id, bufs)
+	case !r.open.Load():
+		return r.finish(t, r.whyShut())
+	case lane.Ledger.Room() == 0:
+		return r.finish(t, r.ring.Post(id, buf))
+	}
+	n := lane.Ledger.Add(driver.Entry{ID: id})
+	lane.Put(n).SetBuffer(buf)
+	lane.Publish(n + 1)
+	r.lock.Unlock(t)
+	return nil
+}
+
+func (r *receiver) postSlowly(id uint64, bufs []Local) error {
+	t := r.lock.Lock()
 	if t == 0 {
-		if t = r.lock.Lock(); t == 0 {
-			return failure("post receive", r.owner, errIsClosed)
-		}
+		return failure("post receive", r.owner, errIsClosed)
 	}
-	if len(bufs) == 1 && r.open.Load() && r.writable(bufs[0]) {
-		err = r.ring.Post(id, bufs[0].sge())
-	} else {
-		err = r.postList(id, bufs)
-	}
+	return r.finish(t, r.postList(id, bufs))
+}
+
+func (r *receiver) finish(t latch.Ticket, err error) error {
 	if err != nil {
 		err = r.explain(err)
 	}
@@ -102,6 +131,8 @@ func (r *receiver) postMany(recvs []Recv) (err error) {
 	switch {
 	case !r.open.Load():
 		err = r.whyShut()
+	case uint64(len(recvs)-1) < r.lane.Ledger.Room() && r.fillLane(recvs):
+		r.lane.Publish(r.lane.Ledger.Next())
 	case len(recvs) > 0 && len(recvs) <= recvChunk && r.translate(recvs):
 		err = r.ring.PostMany(r.chunk[:len(recvs)])
 	default:
@@ -112,6 +143,20 @@ func (r *receiver) postMany(recvs []Recv) (err error) {
 	}
 	r.lock.Unlock(t)
 	return err
+}
+
+// fillLane writes the receives, unless a buffer is not plainly usable.
+func (r *receiver) fillLane(recvs []Recv) bool {
+	lane := r.lane
+	for i := range recvs {
+		l := recvs[i].Buf
+		if !r.writable(l) {
+			lane.Ledger.Rollback()
+			return false
+		}
+		lane.Put(lane.Ledger.Add(driver.Entry{ID: recvs[i].ID})).SetBuffer(l.sge())
+	}
+	return true
 }
 
 // translate fills the chunk, and reports whether every buffer is plainly usable.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 // opSlots is a power of two above every operation of a send queue, so that
@@ -33,6 +34,7 @@ type sender struct {
 
 	// Fixed at creation.
 	ring        driver.SendQueue
+	lane        *wqe.SendLane // a way around ring, on mlx5
 	pd          *PD
 	qp          *QP
 	flags       Flags
@@ -64,9 +66,12 @@ func (noRing) Outstanding() int { return 0 }
 func (noRing) Mark() error      { return nil }
 func (noRing) Free()            {}
 
+// noSendLane is never open.
+var noSendLane wqe.SendLane
+
 func (s *sender) init(qp *QP, port Port) {
 	d, c := qp.object.dev, &qp.config
-	s.qp, s.pd, s.ring = qp, qp.pd, noRing{}
+	s.qp, s.pd, s.ring, s.lane = qp, qp.pd, noRing{}, &noSendLane
 	if c.SendDepth == 0 {
 		return
 	}
@@ -85,6 +90,9 @@ func (s *sender) init(qp *QP, port Port) {
 		s.unaddressed = s.supported
 	} else if c.Type != XRCSend {
 		s.destNumbers = uint32(cmp.Or(d.traits.MaxQPNumber, max24)) + 1
+	}
+	if ring, ok := s.ring.(wqe.Sender); ok {
+		s.lane = ring.Lane()
 	}
 	s.initLengths(port)
 	s.sges = make([]driver.SGE, c.MaxSendSGE)

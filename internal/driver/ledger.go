@@ -2,6 +2,7 @@ package driver
 
 import (
 	"math/bits"
+	"unsafe"
 
 	"github.com/goverbs/goverbs/internal/latch"
 )
@@ -19,6 +20,7 @@ type Entry struct {
 // posts and one retires.
 type Ledger struct {
 	entries []Entry
+	mask    uint64
 	depth   uint64
 	next    uint64 // the poster's own
 	posted  latch.Counter
@@ -29,6 +31,7 @@ type Ledger struct {
 func (l *Ledger) Init(depth int) {
 	l.depth = uint64(depth)
 	l.entries = make([]Entry, 1<<bits.Len(uint(max(depth, 1)-1)))
+	l.mask = uint64(len(l.entries) - 1)
 }
 
 // Room returns the number of free slots.
@@ -80,13 +83,19 @@ func (l *Ledger) Rollback() { l.next = l.posted.Load() }
 // Oldest returns the number of the oldest request that was not retired.
 func (l *Ledger) Oldest() uint64 { return l.retired.Load() }
 
+// Published returns the number of the first request that was not published.
+func (l *Ledger) Published() uint64 { return l.posted.Load() }
+
+// At returns the entry of a request that was added and not yet retired.
+func (l *Ledger) At(n uint64) Entry { return *l.entry(n) }
+
 // Retire frees the slots up to and including request n and returns its entry.
 // It returns false if n is not outstanding.
 func (l *Ledger) Retire(n uint64) (e Entry, ok bool) {
 	if n < l.retired.Load() || n >= l.posted.Load() {
 		return e, false
 	}
-	e = l.entries[n&uint64(len(l.entries)-1)]
+	e = *l.entry(n)
 	l.retired.Store(n + 1)
 	return e, true
 }
@@ -111,4 +120,7 @@ func (l *Ledger) Reset() {
 	l.posted.Store(0)
 }
 
-func (l *Ledger) entry(n uint64) *Entry { return &l.entries[n&uint64(len(l.entries)-1)] }
+// entry needs no bounds check, which the compiler cannot tell from the mask.
+func (l *Ledger) entry(n uint64) *Entry {
+	return (*Entry)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(l.entries)), n&l.mask*uint64(unsafe.Sizeof(Entry{}))))
+}

@@ -77,8 +77,8 @@ func (l *Lock) Unlock(t Ticket) {
 	}
 }
 
-// Holds reports whether t is the current holding.
-func (l *Lock) Holds(t Ticket) bool { return l.word.Load() == uint64(t) }
+// Holds reports whether t is the current holding. It is for whoever got t.
+func (l *Lock) Holds(t Ticket) bool { return l.word.peek() == uint64(t) }
 
 // Holder returns the current holding, or zero.
 func (l *Lock) Holder() Ticket {
@@ -100,7 +100,7 @@ func (l *Lock) IsShut() bool { return l.attention.Load()&shut != 0 }
 
 // Await returns when the holding t has ended.
 func (l *Lock) Await(t Ticket) {
-	for pause := time.Microsecond; t != 0 && l.Holds(t); pause = min(2*pause, firstBackstop) {
+	for pause := time.Microsecond; t != 0 && l.word.Load() == uint64(t); pause = min(2*pause, firstBackstop) {
 		time.Sleep(pause)
 	}
 }

@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"math"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/wqe"
 	"github.com/goverbs/goverbs/mmio"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
@@ -26,7 +26,7 @@ const (
 
 // A cqRing is a ring of completion entries (CQEs).
 type cqRing struct {
-	ring
+	wqe.Ring
 	entries uint32
 	stride  uint32 // of 128 bytes, the second half is the entry
 }
@@ -39,14 +39,16 @@ func newCQRing(depth int, stride uint32) (r cqRing, memory []byte, err error) {
 	if memory, err = mapPages(entries * int(stride)); err != nil {
 		return r, nil, err
 	}
-	r = cqRing{ringOf(memory[:entries*int(stride)]), uint32(entries), stride}
+	r = cqRing{wqe.RingOf(memory[:entries*int(stride)]), uint32(entries), stride}
 	for n := range r.entries {
 		r.entry(n).OpOwn = abi.Mlx5CQEInvalid << opcodeShift
 	}
 	return r, memory, nil
 }
 
-func (r *cqRing) entry(n uint32) *abi.Mlx5CQE64 { return r.cqe((n+1)*r.stride - cqeSize) }
+func (r *cqRing) entry(n uint32) *abi.Mlx5CQE64 {
+	return wqe.At[abi.Mlx5CQE64](r.Ring, (n+1)*r.stride-cqeSize)
+}
 
 // owner returns the owner bit of entry n, which the device flips on each lap.
 func (r *cqRing) owner(n uint32) uint32 {
@@ -149,7 +151,7 @@ func (c *cq) Resize(depth int) error {
 		return nil
 	}
 	if held, _ := c.unpolled(); int(held) > depth {
-		return fmt.Errorf("the queue holds %d completions, more than a depth of %d: %w", held, depth, syscall.EINVAL)
+		return fmt.Errorf("the queue holds %d completions, more than a depth of %d: %w", held, depth, driver.ErrInvalid)
 	}
 	next, memory, err := newCQRing(depth, c.ring.stride)
 	if err != nil {

@@ -4,7 +4,6 @@ package mlx5
 
 import (
 	"errors"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,6 +12,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 // eachFormat runs a test with both versions and both sizes of entry.
@@ -58,7 +58,7 @@ func TestFailures(t *testing.T) {
 		} {
 			write(t, qp.send, 1, driver.Unsignaled)
 			require.NoError(t, errors.Join(qp.send.Commit(), qp.receiver.own.Post(2, local)))
-			e := r.entryFor(qp, uint16(qp.send.last))
+			e := r.entryFor(qp, uint16(newest(qp.send)))
 			failure(&e).Syndrome, failure(&e).VendorErrSynd = syndrome, 0x88
 			r.produce(abi.Mlx5CQEReqErr, e)
 			r.produce(abi.Mlx5CQERespErr, e)
@@ -86,7 +86,7 @@ func TestEntriesThatMatchNothing(t *testing.T) {
 		}
 		refused("unknown QP", abi.Mlx5CQEReq, r.entryFor(detached, 0))
 		refused("not committed", abi.Mlx5CQEReq, r.entryFor(qp, 1))
-		refused("another lap", abi.Mlx5CQEReq, r.entryFor(qp, uint16(len(qp.send.starts))))
+		refused("another lap", abi.Mlx5CQEReq, r.entryFor(qp, uint16(len(qp.send.blocks))))
 		refused("no receive", abi.Mlx5CQERespSend, r.entryFor(qp, 0))
 		refused("unknown opcode", abi.Mlx5CQESigErr, r.entryFor(qp, 0))
 		r.produce(abi.Mlx5CQEReq, r.entryFor(qp, 0))
@@ -98,7 +98,7 @@ func TestEntriesThatMatchNothing(t *testing.T) {
 
 func TestArm(t *testing.T) {
 	r := newRig(t)
-	register := ringOf(r.kernel.mappings[firstUAR])
+	register := wqe.RingOf(r.kernel.mappings[firstUAR])
 	r.cq.consumed = 0x7_000003
 	require.NoError(t, r.cq.Arm(false))
 	assert.Equal(t, []uint32{3, cqNumber}, words(register, 0x20, 2))
@@ -122,7 +122,7 @@ func TestResizeKeepsEntries(t *testing.T) {
 		}
 		for round := range 100 {
 			want := []uint64{receive(), receive(), receive()}
-			require.ErrorIs(t, r.cq.Resize(1), syscall.EINVAL)
+			require.ErrorIs(t, r.cq.Resize(1), driver.ErrInvalid)
 			r.kernel.onResize = func() {
 				want = append(want, receive())
 				r.produce(abi.Mlx5CQEResizeCQ, abi.Mlx5CQE64{})
@@ -173,7 +173,7 @@ func FuzzPoll(f *testing.F) {
 				require.NoError(t, q.Post(next(), local))
 			}
 		}
-		copy(r.cq.ring.bytes(), entries)
+		copy(r.cq.ring.Bytes(), entries)
 		cs := make([]driver.Completion, 3)
 		for {
 			n, err := r.cq.Poll(cs)

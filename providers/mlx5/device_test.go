@@ -16,6 +16,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 func TestOpenRefusesAndMapsNothing(t *testing.T) {
@@ -64,7 +65,7 @@ func TestEveryTransportTakesMaxInline(t *testing.T) {
 		for _, kind := range []driver.QPType{driver.RC, driver.UC, driver.UD, driver.XRCSend, driver.DCInitiator, driver.RawPacket} {
 			q := r.create(r.spec(kind, abi.QPCap{MaxSendWR: 1, MaxInlineData: uint32(most)})).send
 			require.NoError(t, q.Inline(1, driver.OpSend, 0, ramp(most), remote))
-			assert.Equal(t, q.head, blocksOf(q.ring.block(0)[0].segments()), "the count of segments fits its field")
+			assert.Equal(t, q.Head(), blocksOf(q.Ring.Block(0)[0].Segments()), "the count of segments fits its field")
 		}
 	}
 }
@@ -78,13 +79,13 @@ func TestSizesAboveTheLimitAreNamed(t *testing.T) {
 		"32769 is above the device's limit of 32768": {MaxRecvWR: 32769},
 	} {
 		_, err := r.device.CreateQP(r.spec(driver.RC, c))
-		require.ErrorIs(t, err, syscall.EINVAL)
+		require.ErrorIs(t, err, driver.ErrInvalid)
 		assert.ErrorContains(t, err, text)
 	}
 	_, err := r.device.CreateSRQ(driver.SRQSpec{Kernel: kernel.SRQSpec{Depth: 32768}})
 	require.ErrorContains(t, err, "limit of 32767")
 	_, err = r.device.CreateCQ(kernel.CQSpec{Depth: 1 << 24})
-	assert.ErrorIs(t, err, syscall.EINVAL)
+	assert.ErrorIs(t, err, driver.ErrInvalid)
 }
 
 func TestFailedCreationGivesEverythingBack(t *testing.T) {
@@ -150,7 +151,7 @@ func TestAddressVectors(t *testing.T) {
 	path := kernel.Path{LID: 0x1234, SL: 5, PathBits: 3, StaticRate: 3, SourceIndex: 2, FlowLabel: 0xabcde, HopLimit: 64, TrafficClass: 0x28}
 	encode := func(link kernel.LinkLayer) []uint32 {
 		v := addressVector(path, link, mac)
-		return words(ringOf(append(kernel.Bytes(&v), make([]byte, 16)...)), 12, 6)
+		return words(wqe.RingOf(append(kernel.Bytes(&v), make([]byte, 16)...)), 12, 6)
 	}
 	assert.Equal(t, []uint32{0x85031234, 0, 0, 0, 0, 0}, encode(kernel.LinkInfiniBand))
 	path.Global, path.GID[0] = true, 0xfe

@@ -11,6 +11,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 const (
@@ -218,13 +219,16 @@ func ids(cs []driver.Completion) []uint64 {
 }
 
 // words returns n big-endian words of a ring, wrapping around.
-func words(r ring, offset uint32, n int) []uint32 {
+func words(r wqe.Ring, offset uint32, n int) []uint32 {
 	list := make([]uint32, n)
 	for i := range list {
-		list[i] = at[abi.BE32](r, offset+4*uint32(i)).Get()
+		list[i] = wqe.At[abi.BE32](r, offset+4*uint32(i)).Get()
 	}
 	return list
 }
+
+// newest returns the position of the last WQE.
+func newest(q *sendQueue) uint32 { return q.Head() - 1 - extraBlocks(q.Ledger.At(q.Ledger.Next()-1)) }
 
 func count(record *uint32) uint32 { return abi.BE32(*record).Get() }
 

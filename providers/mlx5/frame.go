@@ -2,10 +2,10 @@ package mlx5
 
 import (
 	"fmt"
-	"syscall"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 const (
@@ -32,7 +32,7 @@ func (q *sendQueue) postFrame(e driver.Entry, r *driver.Request) error {
 	}
 	if len(header) < least || len(header) == 0 && r.Len == 0 {
 		return fmt.Errorf("a frame starts with a header of at least %d bytes, and this one has %d: %w",
-			max(least, minTSOHeader), len(header), syscall.EINVAL)
+			max(least, minTSOHeader), len(header), driver.ErrInvalid)
 	}
 	q.finish(e, 0, q.putData(q.putEthernet(r.Flags, mss, header), r.Local, inline))
 	return nil
@@ -40,13 +40,13 @@ func (q *sendQueue) postFrame(e driver.Entry, r *driver.Request) error {
 
 func (q *sendQueue) putEthernet(flags driver.Flags, mss uint16, header []byte) uint32 {
 	offset := q.body()
-	*at[[ethernetSize]byte](q.ring, offset) = [ethernetSize]byte{}
-	ethernet := at[abi.Mlx5WQEEthSeg](q.ring, offset)
+	*wqe.At[[ethernetSize]byte](q.Ring, offset) = [ethernetSize]byte{}
+	ethernet := wqe.At[abi.Mlx5WQEEthSeg](q.Ring, offset)
 	ethernet.MSS, ethernet.InlineHdr.Sz = abi.ToBE16(mss), abi.ToBE16(uint16(len(header)))
 	if flags&driver.Checksum != 0 {
 		ethernet.CsFlags = abi.Mlx5EthWQEL3Csum | abi.Mlx5EthWQEL4Csum
 	}
-	q.ring.write(offset+frameHeaderOffset, header)
+	q.Ring.Write(offset+frameHeaderOffset, header)
 	return offset + roundUp(frameHeaderOffset+uint32(len(header)), segmentSize)
 }
 

@@ -2,7 +2,6 @@ package mlx5
 
 import (
 	"fmt"
-	"syscall"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
@@ -113,5 +112,5 @@ func (l limits) sendBlocks(s *driver.QPSpec) (int, error) {
 }
 
 func tooLarge(what string, asked, limit int) error {
-	return fmt.Errorf("%s: %d is above the device's limit of %d: %w", what, asked, limit, syscall.EINVAL)
+	return fmt.Errorf("%s: %d is above the device's limit of %d: %w", what, asked, limit, driver.ErrInvalid)
 }

@@ -109,6 +109,7 @@ func (q *qp) setNumber(number uint32) {
 	q.receiver.number = number
 	if q.send != nil {
 		q.send.number = number
+		q.send.Prepare(number)
 	}
 	if !q.device.indexed() {
 		q.key = key(number)

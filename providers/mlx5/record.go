@@ -4,7 +4,6 @@ import (
 	"os"
 	"sync"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/kernel"
 )
 
@@ -18,9 +17,6 @@ const (
 	recordArmed    = 1
 	recordPosted   = 0 // of an SRQ
 )
-
-// counter is how a record holds a work queue's position.
-func counter(n uint32) uint32 { return uint32(abi.ToBE32(uint32(uint16(n)))) }
 
 // A recordPool packs records into pages, since the kernel pins a whole page for
 // each. Every record has a cache line to itself.

@@ -31,7 +31,7 @@ func TestReceives(t *testing.T) {
 		8, 0x1a2b3c, 2, 0, 8, 0x1a2b3c, 2, 0,
 		0, 0x100, 0, 0, 0, 0, 0, 0,
 		8, 0x1a2b3c, 2, 0, 0, 0x100, 0, 0,
-	}, words(q.ring, 0, 32))
+	}, words(q.Ring, 0, 32))
 	assert.Equal(t, uint32(5), count(&qp.record[abi.Mlx5RcvDBR]))
 	for range 5 {
 		r.produce(abi.Mlx5CQERespSend, r.entryFor(qp, 0))
@@ -64,9 +64,9 @@ func (s *srqReader) fetch() (index uint16, addr uint64, ok bool) {
 		return 0, 0, false
 	}
 	index = s.next
-	wqe := words(s.ring, uint32(index)*s.wqeSize, 8)
-	s.next, s.taken = uint16(wqe[0]), s.taken+1
-	return index, uint64(wqe[7]), true
+	entry := words(s.ring, uint32(index)*s.wqeSize, 8)
+	s.next, s.taken = uint16(entry[0]), s.taken+1
+	return index, uint64(entry[7]), true
 }
 
 func TestSharedReceivesEndInAnyOrder(t *testing.T) {

@@ -7,20 +7,19 @@ import (
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/wqe"
 	"github.com/goverbs/goverbs/mmio"
 )
 
-// This file holds every cast of memory that is shared with the device.
+// This file holds the casts of shared memory that package wqe does not.
 
-// A work queue entry (WQE) is made of segments. A send ring is counted in
-// blocks, of which a WQE takes one or more.
 const (
-	segmentSize = abi.Mlx5SendWQEDS
-	blockSize   = abi.Mlx5SendWQEBb
+	segmentSize      = wqe.SegmentSize
+	blockSize        = wqe.BlockSize
+	inlineHeaderSize = wqe.InlineHeaderSize
 
 	cqeSize           = uint32(unsafe.Sizeof(abi.Mlx5CQE64{}))
 	addressVectorSize = uint32(unsafe.Sizeof(abi.Mlx5AV{}))
-	inlineHeaderSize  = uint32(unsafe.Sizeof(abi.Mlx5WQEInlineSeg{}))
 	umrControlSize    = uint32(unsafe.Sizeof(abi.Mlx5WQEUMRCtrlSeg{}))
 	keyContextSize    = uint32(unsafe.Sizeof(abi.Mlx5MKeySeg{}))
 
@@ -30,63 +29,6 @@ const (
 	cqeIndexOffset = unsafe.Offsetof(abi.Mlx5CQE64{}.SRQN)
 	cqeQPOffset    = unsafe.Offsetof(abi.Mlx5CQE64{}.SopDropQPN)
 )
-
-var _ = [1]struct{}{}[blockSize-mmio.BlockSize]
-
-// A ring is mapped memory whose size is a power of two, and at least a block.
-// Offsets into it wrap around, so none is out of range.
-type ring struct {
-	base unsafe.Pointer
-	mask uint32
-}
-
-func ringOf(memory []byte) ring {
-	return ring{unsafe.Pointer(unsafe.SliceData(memory)), uint32(len(memory) - 1)}
-}
-
-func (r ring) pointer(offset uint32) unsafe.Pointer { return unsafe.Add(r.base, offset&r.mask) }
-
-func (r ring) bytes() []byte { return unsafe.Slice((*byte)(r.base), uintptr(r.mask)+1) }
-
-func (r ring) blocks() []mmio.Block {
-	return unsafe.Slice((*mmio.Block)(r.base), r.mask/blockSize+1)
-}
-
-// write copies data to an offset, wrapping around.
-func (r ring) write(offset uint32, data []byte) {
-	memory := r.bytes()
-	if n := copy(memory[offset&r.mask:], data); n < len(data) {
-		copy(memory, data[n:])
-	}
-}
-
-// at returns the T at an offset. It must not cross the end of a block.
-func at[T any](r ring, offset uint32) *T { return (*T)(r.pointer(offset)) }
-
-// A segment is any one segment of a WQE.
-type segment [segmentSize / 8]uint64
-
-func (r ring) segment(offset uint32) *segment { return (*segment)(r.pointer(offset)) }
-
-// block returns the segments of a send ring's block.
-func (r ring) block(n uint32) *[abi.Mlx5SendWQEBBNumDS]segment {
-	return (*[abi.Mlx5SendWQEBBNumDS]segment)(r.pointer(n * blockSize))
-}
-
-func (s *segment) control() *abi.Mlx5WQECtrlSeg { return (*abi.Mlx5WQECtrlSeg)(unsafe.Pointer(s)) }
-func (s *segment) remote() *abi.Mlx5WQERaddrSeg { return (*abi.Mlx5WQERaddrSeg)(unsafe.Pointer(s)) }
-func (s *segment) data() *abi.Mlx5WQEDataSeg    { return (*abi.Mlx5WQEDataSeg)(unsafe.Pointer(s)) }
-func (s *segment) inline() *abi.Mlx5WQEInlineSeg {
-	return (*abi.Mlx5WQEInlineSeg)(unsafe.Pointer(s))
-}
-
-// inlineRoom returns the n bytes after an inline segment's header. They must
-// not cross the ring's end.
-func (s *segment) inlineRoom(n int) []byte {
-	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(s), inlineHeaderSize)), n)
-}
-
-func (r ring) cqe(offset uint32) *abi.Mlx5CQE64 { return (*abi.Mlx5CQE64)(r.pointer(offset)) }
 
 // ownership reads a completion entry's opcode and owner bit. The device writes
 // them last, and the barrier in Read32 keeps later loads from fetching what the

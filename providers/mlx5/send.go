@@ -1,34 +1,30 @@
 package mlx5
 
 import (
-	"math"
-
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/wqe"
 	"github.com/goverbs/goverbs/mmio"
 )
 
 // A sendQueue builds WQEs in place. Positions in its ring count blocks.
 type sendQueue struct {
-	ring   ring
-	starts []start // by block
-	number uint32  // the QP's
-
-	head uint32 // where the next WQE goes
-	last uint32 // where the newest one went
-	rung uint32 // head at the last doorbell
-
-	// Transfer and Inline take their short cut while the ledger has this
-	// much room. That one comparison also covers the transport and the fence.
-	shortCutRoom uint64
-	ledger       driver.Ledger
+	wqe.SendLane
+	number uint32 // the QP's
+	tail   uint32 // the poller's own: where the oldest outstanding WQE starts
 
 	record   *uint32
 	register *register
+	blocks   []mmio.Block // the ring, as a doorbell copies from it
 
-	// fence is owed by the next request, and rungFence was at the last doorbell.
-	fence, rungFence uint8
+	fence   uint8 // owed by the next request
+	general bool  // Commit must take the general way
+
+	// What Abort goes back to.
+	rungSkew  uint32
+	rungFence uint8
 
 	kind        driver.QPType
 	destination abi.Mlx5AV // of UD and DC
@@ -37,89 +33,69 @@ type sendQueue struct {
 	memory      []byte
 }
 
-// A start tells which request's WQE starts at a block. A completion names only
-// the position, and stands for the unsignalled requests before it too.
-type start struct{ position, request uint16 }
+// extraShift is where an entry's flags keep how many blocks its WQE has beyond
+// the first. That costs nothing for the usual WQE, which has none.
+const extraShift = 4
+
+const _ = uint(1<<extraShift - 1 - driver.Checksum) // the highest flag is below
+
+func extraBlocks(e driver.Entry) uint32 { return uint32(e.Flags >> extraShift) }
+
+func blocksOf(segments uint32) uint32 {
+	return (segments + abi.Mlx5SendWQEBBNumDS - 1) / abi.Mlx5SendWQEBBNumDS
+}
 
 func (q *qp) newSendQueue(s *driver.QPSpec, memory []byte) *sendQueue {
 	send := &sendQueue{
-		ring:       ringOf(memory),
-		starts:     make([]start, len(memory)/blockSize),
 		record:     &q.record[abi.Mlx5SndDBR],
 		register:   q.register,
+		general:    !q.register.private(),
 		kind:       s.Type,
 		linkHeader: q.device.info.MinRawHeader,
 		memory:     q.memory,
 	}
-	send.ledger.Init(int(s.Kernel.Cap.MaxSendWR))
-	send.owe(abi.Mlx5FenceModeNone)
+	send.Ring = wqe.RingOf(memory)
+	send.blocks = send.Ring.Blocks()
+	send.Ledger.Init(int(s.Kernel.Cap.MaxSendWR))
 	return send
 }
 
-// owe sets the fence of the next request.
-func (q *sendQueue) owe(fence uint8) {
-	q.fence, q.shortCutRoom = fence, math.MaxUint64
-	if fence == abi.Mlx5FenceModeNone && (q.kind == driver.RC || q.kind == driver.UC) {
-		q.shortCutRoom = 2 // below which the ledger may refuse
-	}
+func (q *sendQueue) Lane() *wqe.SendLane { return &q.SendLane }
+
+// laneFits reports whether the next request needs no more than the lane writes.
+func (q *sendQueue) laneFits() bool {
+	return (q.kind == driver.RC || q.kind == driver.UC) && q.fence == abi.Mlx5FenceModeNone
 }
 
-// add records the request whose WQE was written at head, and moves past it.
-func (q *sendQueue) add(e driver.Entry, blocks uint32) {
-	head := q.head
-	q.starts[head&uint32(len(q.starts)-1)] = start{uint16(head), uint16(q.ledger.Add(e))}
-	q.last, q.head = head, head+blocks
-}
-
+// Transfer gets what the lane did not take, mostly because it has used up the
+// slots that it knew of.
 func (q *sendQueue) Transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
-	if q.ledger.Room() < q.shortCutRoom {
-		return q.transferByPost(id, op, flags, local, remote)
+	if !q.laneFits() {
+		return q.move(driver.Entry{ID: id, Len: local.Len, Op: op, Flags: flags}, remote, []driver.SGE{local}, nil)
 	}
-	wqe, segments := q.ring.block(q.head), uint32(2)
-	data := &wqe[1]
-	if op != driver.OpSend {
-		wqe[1].setRemote(remote)
-		data, segments = &wqe[2], 3
+	if err := q.Ledger.Admit(flags); err != nil {
+		return err
 	}
-	data.setBuffer(local)
-	wqe[0].setControl(q.head, opcodes[op], q.number, segments, controlFlags[flags])
-	q.add(driver.Entry{ID: id, Len: local.Len, Op: op, Flags: flags}, 1)
+	q.Start(q.Add(id, op, flags, local.Len), op, flags).Body(op, remote).SetBuffer(local)
+	q.Open()
 	return nil
-}
-
-// transferByPost keeps a Request out of Transfer's stack frame.
-//
-//go:noinline
-func (q *sendQueue) transferByPost(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
-	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Len: local.Len, Local: []driver.SGE{local}, Remote: remote})
 }
 
 func (q *sendQueue) Inline(id uint64, op driver.Op, flags driver.Flags, data []byte, remote driver.Target) error {
-	size, header := uint32(len(data)), uint32(1)
-	if op != driver.OpSend {
-		header = 2
-	}
-	segments := header + (inlineHeaderSize+size+segmentSize-1)/segmentSize
-	wraps := (q.head*blockSize)&q.ring.mask+segments*segmentSize-1 > q.ring.mask
-	if wraps || q.ledger.Room() < q.shortCutRoom {
-		return q.inlineByPost(id, op, flags, data, remote)
-	}
-	wqe := q.ring.block(q.head)
-	body := &wqe[1]
-	if op != driver.OpSend {
-		wqe[1].setRemote(remote)
-		body = &wqe[2]
-	}
-	wqe[0].setControl(q.head, opcodes[op], q.number, segments, controlFlags[flags])
-	q.add(driver.Entry{ID: id, Len: size, Op: op, Flags: flags}, blocksOf(segments))
-	body.setInlineSize(size)
-	copy(body.inlineRoom(len(data)), data)
-	return nil
+	return q.move(driver.Entry{ID: id, Len: uint32(len(data)), Op: op, Flags: flags}, remote, nil, data)
 }
 
-//go:noinline
-func (q *sendQueue) inlineByPost(id uint64, op driver.Op, flags driver.Flags, data []byte, remote driver.Target) error {
-	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Len: uint32(len(data)), Inline: data, Remote: remote})
+// move is Post for an OpSend, OpWrite or OpRead, mostly without a Request.
+func (q *sendQueue) move(e driver.Entry, remote driver.Target, buffers []driver.SGE, inline []byte) error {
+	if q.kind == driver.RawPacket || q.Ledger.Room() < 2 {
+		return q.Post(&driver.Request{ID: e.ID, Op: e.Op, Flags: e.Flags, Len: e.Len, Local: buffers, Inline: inline, Remote: remote})
+	}
+	offset := q.putDestination(q.body())
+	if e.Op != driver.OpSend {
+		offset = q.putRemote(offset, remote)
+	}
+	q.finish(e, 0, q.putData(offset, buffers, inline))
+	return nil
 }
 
 // Commit rings the doorbell. The device must see three things in order, and
@@ -132,68 +108,87 @@ func (q *sendQueue) inlineByPost(id uint64, op driver.Op, flags driver.Flags, da
 //  3. The register. Or the store could linger in this CPU's write-combining
 //     buffer while the register's next user rings from another CPU, and the
 //     device would get the two doorbells mixed or swapped.
+//
+// The ledger is published before all three, or a poller could find the
+// completion of a request that it does not know.
+//
+//go:nosplit
 func (q *sendQueue) Commit() error {
-	first, head := q.rung, q.head
-	if first == head {
+	if q.general {
+		q.commitGeneral()
 		return nil
 	}
-	// Before the doorbell, or a poller could find the completion of a request
-	// that it does not know.
-	q.ledger.Publish()
-	q.rung, q.rungFence = head, q.fence
-
-	r, newest := q.register, &q.ring.block(q.last)[0]
-	if r.blocks == 0 {
-		mmio.Ring(q.record, counter(head), &r.halves[0][0], newest[0])
-		return nil
-	}
-	if r.shared {
-		defer r.lock.Unlock(r.lock.Lock()) // after step 3, and its barrier
-	}
-	// A batch is cheaper for the device to fetch than for the CPU to push.
-	if q.last == first && head-first <= r.blocks && newest.segments() > 1 {
-		blocks := q.ring.blocks()
-		mmio.RingCopy(q.record, counter(head), r.next(), blocks, int(first)&(len(blocks)-1), int(head-first))
-	} else {
-		mmio.Ring(q.record, counter(head), &r.next()[0], newest[0])
+	// The whole batch took the lane, and the register is the QP's own.
+	requests, head := q.Ledger.Pending(), q.Head()
+	q.Ledger.Publish()
+	if newest := wqe.At[mmio.Block](q.Ring, (head-1)*blockSize); requests == 1 {
+		mmio.RingBlock(q.record, wqe.Counter(head), q.register.next(), newest)
+	} else if requests > 1 { // which the device fetches faster than the CPU could push them
+		mmio.Ring(q.record, wqe.Counter(head), &q.register.next()[0], newest[0])
 	}
 	return nil
 }
 
-func (q *sendQueue) Abort() {
-	q.ledger.Rollback()
-	q.head = q.rung
-	q.owe(q.rungFence)
+func (q *sendQueue) commitGeneral() {
+	r, requests, head := q.register, q.Ledger.Pending(), q.Head()
+	if requests == 0 {
+		return
+	}
+	blocks := 1 + extraBlocks(q.Ledger.At(q.Ledger.Next()-1))
+	q.Ledger.Publish()
+	q.rungSkew, q.rungFence, q.general = q.Skew, q.fence, !r.private()
+
+	var ticket latch.Ticket
+	if r.shared {
+		ticket = r.lock.Lock()
+	}
+	if newest := &q.Ring.Block(head - blocks)[0]; requests == 1 && blocks <= r.blocks && newest.Segments() > 1 {
+		mmio.RingCopy(q.record, wqe.Counter(head), r.next(), q.blocks, int(head-blocks)&(len(q.blocks)-1), int(blocks))
+	} else if r.blocks > 0 {
+		mmio.Ring(q.record, wqe.Counter(head), &r.next()[0], newest[0])
+	} else {
+		mmio.Ring(q.record, wqe.Counter(head), &r.halves[0][0], newest[0])
+	}
+	if r.shared {
+		r.lock.Unlock(ticket) // after step 3, and its barrier
+	}
 }
 
-func (q *sendQueue) Outstanding() int { return q.ledger.Outstanding() }
+func (q *sendQueue) Abort() {
+	q.Ledger.Rollback()
+	q.Skew, q.fence = q.rungSkew, q.rungFence
+	q.Close()
+}
+
+func (q *sendQueue) Outstanding() int { return q.Ledger.Outstanding() }
 
 func (q *sendQueue) Mark() error {
-	if !q.ledger.NeedsMarker() {
+	if !q.Ledger.NeedsMarker() {
 		return nil
 	}
 	q.finish(driver.Entry{Op: driver.OpMarker}, 0, q.body())
 	return q.Commit()
 }
 
-// retire frees the slots up to the request whose WQE starts at a position.
+// retire frees the slots up to the request whose WQE starts at a position. Its
+// completion stands for the unsignalled requests before it too.
 func (q *sendQueue) retire(position uint16) (driver.Entry, bool) {
-	// Asking the ledger first also orders this after the poster's write to starts.
-	if q.ledger.Outstanding() == 0 {
-		return driver.Entry{}, false
+	start := q.tail
+	for n, end := q.Ledger.Oldest(), q.Ledger.Published(); n < end; n++ {
+		next := start + 1 + extraBlocks(q.Ledger.At(n))
+		if uint16(start) == position {
+			q.tail = next
+			return q.Ledger.Retire(n)
+		}
+		start = next
 	}
-	s, oldest := q.starts[int(position)&(len(q.starts)-1)], q.ledger.Oldest()
-	if s.position != position {
-		return driver.Entry{}, false
-	}
-	return q.ledger.Retire(oldest + uint64(s.request-uint16(oldest)))
+	return driver.Entry{}, false
 }
 
 func (q *sendQueue) reset() {
-	q.ledger.Reset()
-	clear(q.starts)
-	q.head, q.last, q.rung, q.rungFence = 0, 0, 0, abi.Mlx5FenceModeNone
-	q.owe(abi.Mlx5FenceModeNone)
+	q.Ledger.Reset()
+	q.tail, q.rungSkew, q.rungFence = 0, 0, abi.Mlx5FenceModeNone
+	q.Abort()
 	mmio.Publish(q.record, 0)
 }
 

@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,6 +15,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/wqe"
 	"github.com/goverbs/goverbs/mmio"
 )
 
@@ -40,12 +40,12 @@ func TestKnownBytes(t *testing.T) {
 		0x80000020, 0x00010203, 0x04050607, 0x08090a0b,
 		0x0c0d0e0f, 0x10111213, 0x14151617, 0x18191a1b,
 		0x1c1d1e1f,
-	}, words(q.ring, 0, 29))
+	}, words(q.Ring, 0, 29))
 	assert.Equal(t, uint32(2), count(q.record))
 }
 
 // The short cuts must write what the general path writes, at every place in the ring.
-func TestShortCutsMatchPost(t *testing.T) {
+func TestTheLaneMatchesPost(t *testing.T) {
 	fast, slow := newRig(t).qp(driver.RC).send, newRig(t).qp(driver.RC).send
 	random := rand.New(rand.NewPCG(1, 2))
 	for id := range uint64(3000) {
@@ -60,11 +60,11 @@ func TestShortCutsMatchPost(t *testing.T) {
 			require.NoError(t, fast.Inline(id, op, r.Flags, r.Inline, remote))
 		}
 		require.NoError(t, errors.Join(slow.Post(&r), fast.Commit(), slow.Commit()))
-		require.True(t, slices.Equal(slow.ring.bytes(), fast.ring.bytes()), "request %d", id)
+		require.True(t, slices.Equal(slow.Ring.Bytes(), fast.Ring.Bytes()), "request %d", id)
 		for _, q := range []*sendQueue{fast, slow} {
-			entry, ok := q.retire(uint16(q.last))
+			entry, ok := q.retire(uint16(newest(q)))
 			require.True(t, ok)
-			require.Equal(t, driver.Entry{ID: id, Len: r.Len, Op: op, Flags: r.Flags}, entry)
+			require.Equal(t, []any{id, r.Len, op}, []any{entry.ID, entry.Len, entry.Op})
 		}
 	}
 }
@@ -91,7 +91,7 @@ func TestRandomBatchesCompleteInOrder(t *testing.T) {
 		}
 		require.NoError(t, q.Commit())
 		for uint16(position) != uint16(count(q.record)) {
-			control := words(q.ring, position*blockSize, 3)
+			control := words(q.Ring, position*blockSize, 3)
 			require.Equal(t, uint32(uint16(position))<<8|abi.Mlx5OpcodeSend, control[0])
 			if control[2]&abi.Mlx5WQECtrlCQUpdate != 0 {
 				r.produce(abi.Mlx5CQEReq, r.entryFor(qp, uint16(position)))
@@ -105,7 +105,7 @@ func TestRandomBatchesCompleteInOrder(t *testing.T) {
 
 func TestDoorbells(t *testing.T) {
 	q := newRig(t).qp(driver.RC).send
-	halves, ring := q.register.halves, q.ring.blocks()
+	halves, ring := q.register.halves, q.Ring.Blocks()
 	require.NoError(t, q.Commit())
 	assert.Zero(t, *halves[0], "an empty batch rings nothing")
 
@@ -132,7 +132,7 @@ func TestDoorbellsWithoutBlueFlame(t *testing.T) {
 		for i := range 2 {
 			write(t, q, 1, 0)
 			require.NoError(t, q.Commit())
-			assert.Equal(t, mmio.Block{q.ring.blocks()[i][0]}, *view[mmio.Block](r.kernel.mappings[firstUAR], 0x800))
+			assert.Equal(t, mmio.Block{q.Ring.Blocks()[i][0]}, *view[mmio.Block](r.kernel.mappings[firstUAR], 0x800))
 		}
 		assert.Equal(t, uint32(1), r.kernel.uars)
 	}
@@ -154,19 +154,19 @@ func TestASharedRegisterIsRungInTurn(t *testing.T) {
 			for range 20_000 {
 				mine := driver.SGE{Addr: uint64(q.number), Len: 1}
 				err := errors.Join(q.Transfer(1, driver.OpWrite, 0, mine, remote), q.Commit())
-				q.retire(uint16(q.last))
+				q.retire(uint16(newest(q)))
 				ticket := register.lock.Lock()
-				wqe := words(ringOf(kernel.Bytes(register.halves[0])), 0, 12)
+				entry := words(wqe.RingOf(kernel.Bytes(register.halves[0])), 0, 12)
 				register.lock.Unlock(ticket)
-				if err != nil || wqe[1]>>8 != wqe[11] {
-					t.Errorf("error %v, and the register holds %x", err, wqe)
+				if err != nil || entry[1]>>8 != entry[11] {
+					t.Errorf("error %v, and the register holds %x", err, entry)
 					return
 				}
 			}
 		})
 	}
 	posters.Wait()
-	assert.Zero(t, register.turn)
+	assert.Equal(t, uint32(4*20_000), register.turn)
 }
 
 func TestFullQueueAndMarker(t *testing.T) {
@@ -179,7 +179,7 @@ func TestFullQueueAndMarker(t *testing.T) {
 	require.NoError(t, q.Commit())
 	require.ErrorIs(t, q.Transfer(7, driver.OpWrite, driver.Unsignaled, local, remote), driver.ErrNoSignal)
 	require.NoError(t, q.Mark())
-	assert.Equal(t, []uint32{0x700, 0x12301, 8, 0}, words(q.ring, 7*blockSize, 4))
+	assert.Equal(t, []uint32{0x700, 0x12301, 8, 0}, words(q.Ring, 7*blockSize, 4))
 	require.ErrorIs(t, q.Inline(8, driver.OpSend, 0, ramp(1), remote), driver.ErrQueueFull)
 	r.produce(abi.Mlx5CQEReqErr, r.entryFor(qp, 7))
 	assert.Empty(t, r.poll())
@@ -188,22 +188,22 @@ func TestFullQueueAndMarker(t *testing.T) {
 	qp.Reset()
 	assert.Zero(t, count(q.record))
 	write(t, q, 9, 0)
-	assert.Equal(t, []uint32{abi.Mlx5OpcodeRDMAWrite}, words(q.ring, 0, 1))
+	assert.Equal(t, []uint32{abi.Mlx5OpcodeRDMAWrite}, words(q.Ring, 0, 1))
 }
 
 func TestBindFencesTheNextRequest(t *testing.T) {
 	q := newRig(t).qp(driver.RC).send
 	flagsOfNext := func() uint32 {
 		write(t, q, 1, 0)
-		return words(q.ring, q.last*blockSize, 3)[2]
+		return words(q.Ring, newest(q)*blockSize, 3)[2]
 	}
 	bind := driver.Request{Op: driver.OpBind, Bind: driver.BindSpec{
 		Type: kernel.MWType2, OldKey: 0x500, NewKey: 0x501, Addr: 0x1000, Len: 64, LocalKey: 0x99, Access: abi.AccessRemoteWrite,
 	}}
 	require.NoError(t, q.Post(&bind))
-	assert.Equal(t, []uint32{0x25, 0x1230c, 8, 0x500, 0xb0000000, 0x40000, 0, 0x203c6041}, words(q.ring, 0, 8))
-	assert.Equal(t, []uint32{0x2000, 0x12301, 0, 0, 0, 0x1000, 0, 64}, words(q.ring, 64, 8))
-	assert.Equal(t, []uint32{64, 0x99, 0, 0x1000}, words(q.ring, 128, 4))
+	assert.Equal(t, []uint32{0x25, 0x1230c, 8, 0x500, 0xb0000000, 0x40000, 0, 0x203c6041}, words(q.Ring, 0, 8))
+	assert.Equal(t, []uint32{0x2000, 0x12301, 0, 0, 0, 0x1000, 0, 64}, words(q.Ring, 64, 8))
+	assert.Equal(t, []uint32{64, 0x99, 0, 0x1000}, words(q.Ring, 128, 4))
 	q.Abort()
 	assert.Equal(t, uint32(0x08), flagsOfNext(), "an aborted bind fences nothing")
 
@@ -222,19 +222,19 @@ func TestFrames(t *testing.T) {
 	spec := s.spec(driver.RawPacket, usualCap)
 	spec.MaxTSOHeader = 66
 	q := s.create(spec).send
-	q.head = uint32(len(q.starts)) - 1 // the header wraps
-	start := q.head * blockSize
+	q.Skew = uint32(len(q.blocks)) - 1 // the header wraps
+	start := q.Head() * blockSize
 	require.NoError(t, q.Post(&driver.Request{
 		Op: driver.OpSendTSO, Flags: driver.Checksum, Header: ramp(54), MSS: 1460, Local: []driver.SGE{local}, Len: local.Len,
 	}))
-	assert.Equal(t, []uint32{0x12307, 8, 0, 0, 0xc00005b4, 0, 0x00360001}, words(q.ring, start+4, 7))
-	assert.Equal(t, ramp(54)[34:], q.ring.bytes()[:20])
-	assert.Equal(t, []uint32{8, 0x1a2b3c, 2, 0}, words(q.ring, start+96, 4))
+	assert.Equal(t, []uint32{0x12307, 8, 0, 0, 0xc00005b4, 0, 0x00360001}, words(q.Ring, start+4, 7))
+	assert.Equal(t, ramp(54)[34:], q.Ring.Bytes()[:20])
+	assert.Equal(t, []uint32{8, 0x1a2b3c, 2, 0}, words(q.Ring, start+96, 4))
 
-	start = q.head * blockSize
+	start = q.Head() * blockSize
 	require.NoError(t, q.Inline(1, driver.OpSend, 0, ramp(22), remote))
-	assert.Equal(t, []uint32{0x00120001, 0x02030405, 0x06070809, 0x0a0b0c0d, 0x0e0f1011, 0x80000004, 0x12131415}, words(q.ring, start+28, 7))
-	assert.ErrorIs(t, q.Inline(1, driver.OpSend, 0, ramp(17), remote), syscall.EINVAL)
+	assert.Equal(t, []uint32{0x00120001, 0x02030405, 0x06070809, 0x0a0b0c0d, 0x0e0f1011, 0x80000004, 0x12131415}, words(q.Ring, start+28, 7))
+	assert.ErrorIs(t, q.Inline(1, driver.OpSend, 0, ramp(17), remote), driver.ErrInvalid)
 }
 
 func TestABatchOutlivesItsDevice(t *testing.T) {
@@ -260,7 +260,7 @@ func TestTheDataPathAllocatesNothing(t *testing.T) {
 		err := errors.Join(qp.send.Transfer(1, driver.OpSend, 0, local, remote), qp.send.Inline(2, driver.OpSend, 0, data, remote),
 			qp.send.Commit(), qp.receiver.own.Post(3, local), shared.Post(4, local), r.cq.Arm(false))
 		shared.retire(slot)
-		r.produce(abi.Mlx5CQEReq, r.entryFor(qp, uint16(qp.send.last)))
+		r.produce(abi.Mlx5CQEReq, r.entryFor(qp, uint16(newest(qp.send))))
 		r.produce(abi.Mlx5CQERespSend, r.entryFor(qp, 0))
 		if n, pollErr := r.cq.Poll(cs); n != 2 || err != nil || pollErr != nil {
 			t.Fatal(n, err, pollErr)

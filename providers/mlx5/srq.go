@@ -8,6 +8,7 @@ import (
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
 	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/wqe"
 	"github.com/goverbs/goverbs/mmio"
 )
 
@@ -26,7 +27,7 @@ type srq struct {
 	cq       *cq
 	receiver receiver
 
-	ring    ring
+	ring    wqe.Ring
 	wqeSize uint32
 	depth   uint64
 
@@ -99,7 +100,7 @@ func (q *srq) makeRing(s kernel.SRQSpec) (err error) {
 	if q.memory, err = mapPages(entries * size); err != nil {
 		return err
 	}
-	q.ring, q.wqeSize, q.slots = ringOf(q.memory[:entries*size]), uint32(size), make([]slot, entries)
+	q.ring, q.wqeSize, q.slots = wqe.RingOf(q.memory[:entries*size]), uint32(size), make([]slot, entries)
 	q.free = q.chain(0, listed)
 	if q.canRest = entries > listed; q.canRest {
 		q.resting = q.chain(listed, entries)
@@ -123,7 +124,7 @@ func (q *srq) chain(from, to int) list {
 
 func (q *srq) push(l *list, i uint16) {
 	q.slots[l.tail].next = i
-	at[abi.Mlx5WQESRQNextSeg](q.ring, uint32(l.tail)*q.wqeSize).NextWQEIndex = abi.ToBE16(i)
+	wqe.At[abi.Mlx5WQESRQNextSeg](q.ring, uint32(l.tail)*q.wqeSize).NextWQEIndex = abi.ToBE16(i)
 	l.tail = i
 }
 
@@ -143,7 +144,7 @@ func (q *srq) take(id uint64) uint32 {
 
 // publish hands the new WQEs over. The barrier in Publish keeps the device from
 // fetching a WQE, or following a link, that is not yet written.
-func (q *srq) publish() { mmio.Publish(&q.record[recordPosted], counter(q.posted)) }
+func (q *srq) publish() { mmio.Publish(&q.record[recordPosted], wqe.Counter(q.posted)) }
 
 // admit counts n more receives, if they fit.
 func (q *srq) admit(n int) bool {
@@ -162,7 +163,7 @@ func (q *srq) PostList(id uint64, bufs []driver.SGE) error {
 	if !q.admit(1) {
 		return driver.ErrQueueFull
 	}
-	q.ring.scatter(q.take(id), bufs, q.room())
+	q.ring.Scatter(q.take(id), bufs, q.room())
 	q.publish()
 	return nil
 }
@@ -173,7 +174,7 @@ func (q *srq) PostMany(receives []driver.Receive) error {
 		return driver.ErrQueueFull
 	}
 	for _, r := range receives {
-		q.ring.scatter(q.take(r.ID), []driver.SGE{r.Buf}, q.room())
+		q.ring.Scatter(q.take(r.ID), []driver.SGE{r.Buf}, q.room())
 	}
 	q.publish()
 	return nil
@@ -213,7 +214,7 @@ func (q *srq) repost(i uint16) bool {
 		spare = q.shift(&q.resting)
 	}
 	q.push(&q.free, spare)
-	q.ring.write(q.take(id), q.memory[q.buffers(i):][:q.room()*segmentSize])
+	q.ring.Write(q.take(id), q.memory[q.buffers(i):][:q.room()*segmentSize])
 	q.publish()
 	return true
 }

@@ -32,7 +32,7 @@ const (
 // store, so any number of QPs share it without a lock.
 type register struct {
 	halves [2]*mmio.Block
-	turn   uint32 // the half for the next doorbell
+	turn   uint32 // counts the doorbells
 	blocks uint32 // what a half holds; zero for a plain register
 	shared bool
 	lock   latch.Lock // of a shared one: two copies must not mingle, nor take the same turn
@@ -41,11 +41,13 @@ type register struct {
 	users int
 }
 
+// private reports whether r is a BlueFlame register of one QP.
+func (r *register) private() bool { return r.blocks > 0 && !r.shared }
+
 // next returns the half of a BlueFlame register whose turn it is.
 func (r *register) next() *mmio.Block {
-	turn := r.turn & 1
-	r.turn = turn ^ 1
-	return r.halves[turn]
+	r.turn++
+	return r.halves[^r.turn&1]
 }
 
 // A uarPool holds a device's doorbell pages, until it is closed.

@@ -8,6 +8,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 // A window is a memory key of its own, which points into the region's. A UMR
@@ -50,7 +51,8 @@ func (q *sendQueue) postInvalidate(e driver.Entry, key uint32) {
 // a peer of it, before it has changed.
 func (q *sendQueue) finishUMR(e driver.Entry, key, end uint32) {
 	q.finish(e, key, end)
-	q.owe(abi.Mlx5FenceModeInitiatorSmall)
+	q.fence = abi.Mlx5FenceModeInitiatorSmall
+	q.Close()
 }
 
 func (q *sendQueue) putBind(b *driver.BindSpec) uint32 {
@@ -67,7 +69,7 @@ func (q *sendQueue) putBind(b *driver.BindSpec) uint32 {
 	if b.Access&abi.AccessZeroBased != 0 {
 		context.StartAddr = 0
 	}
-	*at[[blockSize / segmentSize]abi.Mlx5KLM](q.ring, offset) = [blockSize / segmentSize]abi.Mlx5KLM{
+	*wqe.At[[blockSize / segmentSize]abi.Mlx5KLM](q.Ring, offset) = [blockSize / segmentSize]abi.Mlx5KLM{
 		{Bcount: abi.ToBE32(uint32(b.Len)), Key: abi.ToBE32(b.LocalKey), Va: abi.ToBE64(b.Addr)},
 	}
 	return offset + blockSize
@@ -87,9 +89,9 @@ func (q *sendQueue) putFree(t kernel.MWType, newKey uint32) uint32 {
 // putUMR starts a UMR. The mask in control says which fields of the returned
 // context the device takes.
 func (q *sendQueue) putUMR(control *abi.Mlx5WQEUMRCtrlSeg, owner, newKey uint32) (context *abi.Mlx5MKeySeg, end uint32) {
-	*at[abi.Mlx5WQEUMRCtrlSeg](q.ring, q.body()) = *control
+	*wqe.At[abi.Mlx5WQEUMRCtrlSeg](q.Ring, q.body()) = *control
 	offset := q.body() + umrControlSize
-	context = at[abi.Mlx5MKeySeg](q.ring, offset)
+	context = wqe.At[abi.Mlx5MKeySeg](q.Ring, offset)
 	context.QPNMkey70 = abi.ToBE32(owner<<8 | newKey&math.MaxUint8)
 	return context, offset + keyContextSize
 }

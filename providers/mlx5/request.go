@@ -6,6 +6,7 @@ import (
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 // The functions that write part of a WQE take the offset at which to start, in
@@ -29,7 +30,7 @@ func (q *sendQueue) Address(d driver.Dest) {
 }
 
 func (q *sendQueue) Post(r *driver.Request) error {
-	if err := q.ledger.Admit(r.Flags); err != nil {
+	if err := q.Ledger.Admit(r.Flags); err != nil {
 		return err
 	}
 	entry := driver.Entry{ID: r.ID, Len: r.Len, Op: r.Op, Flags: r.Flags}
@@ -61,28 +62,35 @@ func (q *sendQueue) Post(r *driver.Request) error {
 }
 
 // body returns the offset after the next WQE's control segment.
-func (q *sendQueue) body() uint32 { return q.head*blockSize + segmentSize }
+func (q *sendQueue) body() uint32 { return q.Head()*blockSize + segmentSize }
 
 // finish writes the control segment of a WQE that ends at an offset.
 func (q *sendQueue) finish(e driver.Entry, imm, end uint32) {
-	segments, flags := (end-q.head*blockSize)/segmentSize, controlFlags[e.Flags]
+	head := q.Head()
+	segments := (end - head*blockSize) / segmentSize
+	first := &q.Ring.Block(head)[0]
+	first.SetControl(head, e.Op, e.Flags, q.number, segments)
+	first.Control().GeneralID = abi.ToBE32(imm)
 	if e.Flags&driver.Fence == 0 { // which includes the one that is owed
-		flags |= q.fence
+		first.Control().FmCeSe |= q.fence
 	}
-	control := &q.ring.block(q.head)[0]
-	control.setControl(q.head, opcodes[e.Op], q.number, segments, flags)
-	control.control().GeneralID = abi.ToBE32(imm)
-	q.add(e, blocksOf(segments))
-	q.owe(abi.Mlx5FenceModeNone)
+	extra := blocksOf(segments) - 1
+	e.Flags |= driver.Flags(extra << extraShift)
+	q.Ledger.Add(e)
+	q.Skew += extra
+	q.fence, q.general = abi.Mlx5FenceModeNone, true
+	if q.laneFits() {
+		q.Open()
+	}
 }
 
 func (q *sendQueue) putDestination(offset uint32) uint32 {
 	switch q.kind {
 	case driver.UD, driver.DCInitiator:
-		*at[abi.Mlx5AV](q.ring, offset) = q.destination
+		*wqe.At[abi.Mlx5AV](q.Ring, offset) = q.destination
 		return offset + addressVectorSize
 	case driver.XRCSend:
-		at[abi.Mlx5WQEXRCSeg](q.ring, offset).XRCSRQN = abi.ToBE32(q.remoteSRQ)
+		wqe.At[abi.Mlx5WQEXRCSeg](q.Ring, offset).XRCSRQN = abi.ToBE32(q.remoteSRQ)
 		return offset + segmentSize
 	default:
 		return offset
@@ -90,12 +98,12 @@ func (q *sendQueue) putDestination(offset uint32) uint32 {
 }
 
 func (q *sendQueue) putRemote(offset uint32, t driver.Target) uint32 {
-	q.ring.segment(offset).setRemote(t)
+	q.Ring.Segment(offset).SetRemote(t)
 	return offset + segmentSize
 }
 
 func (q *sendQueue) putOperands(offset uint32, r *driver.Request) uint32 {
-	operands := at[abi.Mlx5WQEAtomicSeg](q.ring, offset)
+	operands := wqe.At[abi.Mlx5WQEAtomicSeg](q.Ring, offset)
 	if r.Op == driver.OpCompareSwap {
 		operands.SwapAdd, operands.Compare = abi.ToBE64(r.Swap), abi.ToBE64(r.Operand)
 	} else {
@@ -106,12 +114,12 @@ func (q *sendQueue) putOperands(offset uint32, r *driver.Request) uint32 {
 
 func (q *sendQueue) putData(offset uint32, buffers []driver.SGE, inline []byte) uint32 {
 	if size := uint32(len(inline)); size > 0 {
-		q.ring.segment(offset).setInlineSize(size)
-		q.ring.write(offset+inlineHeaderSize, inline)
+		q.Ring.Segment(offset).SetInlineSize(size)
+		q.Ring.Write(offset+inlineHeaderSize, inline)
 		return offset + roundUp(inlineHeaderSize+size, segmentSize)
 	}
 	for _, b := range buffers {
-		q.ring.segment(offset).setBuffer(b)
+		q.Ring.Segment(offset).SetBuffer(b)
 		offset += segmentSize
 	}
 	return offset

@@ -1,0 +1,144 @@
+package wqe
+
+import (
+	"unsafe"
+
+	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/mmio"
+)
+
+// The methods of the lanes are cut to the compiler's budget for inlining.
+
+// A SendLane writes the requests of a send queue that take one block and need
+// no more than it knows. It is closed until the provider opens it.
+type SendLane struct {
+	Ring   Ring
+	Ledger driver.Ledger
+
+	// Skew is by how many blocks the position in the ring is ahead of the
+	// count of requests.
+	Skew uint32
+
+	limit    uint64                    // the first request that may not take the lane
+	controls [driver.OpRead + 1]uint64 // how the control segment starts, at position zero
+	flags    [laneFlags + 1]uint64     // how it ends
+}
+
+const laneFlags = driver.Unsignaled | driver.Solicited | driver.Fence
+
+// A Sender is a send queue that has a lane.
+type Sender interface{ Lane() *SendLane }
+
+// Prepare tells the lane of its QP.
+func (l *SendLane) Prepare(qp uint32) {
+	var s Segment
+	for op, segments := range map[driver.Op]uint32{driver.OpSend: 2, driver.OpWrite: 3, driver.OpRead: 3} {
+		s.SetControl(0, op, 0, qp, segments)
+		l.controls[op] = s[0]
+	}
+	for flags := range laneFlags + 1 {
+		s.SetControl(0, driver.OpSend, flags, qp, 0)
+		l.flags[flags] = s[1]
+	}
+}
+
+// Open admits as many requests as have a slot now, but for the last, which is
+// the ledger's to give. So the lane never reads what the poller writes.
+func (l *SendLane) Open() { l.limit = l.Ledger.Next() + max(l.Ledger.Room(), 1) - 1 }
+
+// Close admits no more. It leaves a closed lane untouched.
+func (l *SendLane) Close() {
+	if l.limit != 0 {
+		l.limit = 0
+	}
+}
+
+// Takes reports whether the next request may take the lane.
+func (l *SendLane) Takes(flags driver.Flags) bool {
+	return flags <= laneFlags && l.Ledger.Next() < l.limit
+}
+
+// Head returns the position of the next WQE.
+func (l *SendLane) Head() uint32 { return uint32(l.Ledger.Next()) + l.Skew }
+
+// Add records an OpSend, OpWrite or OpRead, and returns the position of its WQE.
+func (l *SendLane) Add(id uint64, op driver.Op, flags driver.Flags, size uint32) uint32 {
+	return uint32(l.Ledger.Add(driver.Entry{ID: id, Len: size, Op: op, Flags: flags})) + l.Skew
+}
+
+// Start writes the control segment of such a request with one buffer.
+func (l *SendLane) Start(position uint32, op driver.Op, flags driver.Flags) *Block {
+	b := l.Ring.Block(position)
+	b[0][0] = l.controls[op] | uint64(abi.ToBE16(uint16(position)))<<abi.Mlx5WQECtrlWQEIndexShift
+	b[0][1] = l.flags[flags]
+	return b
+}
+
+// Body returns the segment for a request's data, and writes the one before it
+// if op has a remote side.
+func (b *Block) Body(op driver.Op, remote driver.Target) *Segment {
+	if op == driver.OpSend {
+		return &b[1]
+	}
+	b[1].SetRemote(remote)
+	return &b[2]
+}
+
+// InlineRoom returns how much inline data fits in the block of an OpSend or
+// OpWrite.
+func InlineRoom(op driver.Op) int {
+	if op == driver.OpSend {
+		return BlockSize - SegmentSize - int(InlineHeaderSize)
+	}
+	return BlockSize - 2*SegmentSize - int(InlineHeaderSize)
+}
+
+// Widen corrects the size that Start wrote, for so many bytes of inline data.
+func (b *Block) Widen(size int) {
+	b[0].Control().QPNDS += abi.ToBE32((uint32(size) + InlineHeaderSize - 1) / SegmentSize)
+}
+
+// Inline writes the header of inline data, and returns the room for it.
+func (s *Segment) Inline(size int) []byte {
+	s.SetInlineSize(uint32(size))
+	return (*[BlockSize - SegmentSize - InlineHeaderSize]byte)(unsafe.Add(unsafe.Pointer(s), InlineHeaderSize))[:size]
+}
+
+// A RecvLane is a receive queue whose WQEs the device takes in order.
+type RecvLane struct {
+	Ring   Ring
+	Ledger driver.Ledger
+	Size   uint32  // of a WQE
+	Record *uint32 // the doorbell
+}
+
+// A Receiver is a receive queue that has a lane.
+type Receiver interface{ Lane() *RecvLane }
+
+// Slot returns the offset of the WQE of request n of the ledger.
+func (l *RecvLane) Slot(n uint64) uint32 { return uint32(n) * l.Size }
+
+// Put starts the WQE of request n for one buffer, and returns the buffer's segment.
+func (l *RecvLane) Put(n uint64) *Segment {
+	s := l.Ring.Segment(l.Slot(n))
+	if l.Size > SegmentSize {
+		(*[2]Segment)(unsafe.Pointer(s))[1] = endOfList
+	}
+	return s
+}
+
+var endOfList = func() (s Segment) {
+	s.SetEnd()
+	return s
+}()
+
+// Publish hands the new WQEs over. Its barrier keeps the device from fetching
+// one that is half written.
+func (l *RecvLane) Publish(next uint64) {
+	l.Ledger.Publish()
+	mmio.Publish(l.Record, Counter(uint32(next)))
+}
+
+// Counter is how a doorbell record holds a work queue's position.
+func Counter(n uint32) uint32 { return uint32(abi.ToBE32(uint32(uint16(n)))) }
