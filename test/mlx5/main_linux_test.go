@@ -6,7 +6,6 @@ import (
 	"context"
 	"flag"
 	"net/netip"
-	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,7 +14,6 @@ import (
 	"github.com/goverbs/goverbs/test/internal/conformance"
 	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/test/internal/rig"
-	"github.com/goverbs/goverbs/test/internal/tools"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -27,11 +25,6 @@ var (
 	blueFlame  = flag.Bool("blueflame", true, "the card has write combining")
 	cqeVersion = flag.Int("cqe-version", 1, "the card's version of completion entries")
 )
-
-func TestMain(m *testing.M) {
-	tools.Main()
-	os.Exit(m.Run())
-}
 
 func roce() bool { return guest.Kind() == guest.MLX5RoCE }
 
