@@ -21,6 +21,6 @@ func TestIPv6(t *testing.T) {
 	guest.Require(t)
 	conformance.Run(t, conformance.Target{
 		Provider: "rxe", Device: guest.A.Device, Peer: guest.B.Device, Source: guest.A.IPv6, PeerSource: guest.B.IPv6,
-		Subjects: []string{"Send", "RDMA"},
+		Subjects: []string{"Send", "RDMA", "Datagram", "Connect"},
 	})
 }

@@ -34,6 +34,9 @@ type Target struct {
 
 	// Subjects narrows the suite to those of these names.
 	Subjects []string
+
+	// Seed varies the random test.
+	Seed uint64
 }
 
 // A subject is a group of tests, from one file.
@@ -181,15 +184,19 @@ func (target *Target) run(t *testing.T, one test, lacking abilities) {
 			t.Error("the test skipped, and the table does not allow that")
 		}
 	})
-	if target.Foreign {
-		guest.CheckLeaks(t, "kernel objects")
-	} else {
-		guest.CheckLeaks(t)
-	}
+	guest.CheckLeaks(t, target.uncounted()...)
 	e := &env{T: t, target: target, lacking: lacking, kind: uverbs.RC}
 	if !e.has(uverbs.FeatureRC) {
 		e.kind = uverbs.SRD
 	}
 	e.a, e.b = rig.Open(t, target.Device, target.Source), rig.Open(t, target.Peer, target.PeerSource)
 	one.run(e)
+}
+
+// uncounted lists what the leak checks must overlook.
+func (target *Target) uncounted() []string {
+	if target.Foreign {
+		return []string{"kernel objects"}
+	}
+	return nil
 }

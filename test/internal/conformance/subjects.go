@@ -5,7 +5,25 @@ package conformance
 // subjects is the whole suite, in the order in which it runs.
 func subjects() []subject {
 	return []subject{
+		{"Device", deviceTests()},
 		{"Send", sendTests()},
 		{"RDMA", rdmaTests()},
+		{"Atomic", atomicTests()},
+		{"Memory", memoryTests()},
+		{"Window", windowTests()},
+		{"Datagram", datagramTests()},
+		{"SRQ", srqTests()},
+		{"CQ", cqTests()},
+		{"Wait", waitTests()},
+		{"Batch", batchTests()},
+		{"Queue", queueTests()},
+		{"Connect", connectTests()},
+		{"State", stateTests()},
+		{"Failure", failureTests()},
+		{"Lifetime", lifetimeTests()},
+		{"Limits", limitTests()},
+		{"Unsupported", unsupportedTests()},
+		{"Allocation", allocationTests()},
+		{"Random", randomTests()},
 	}
 }

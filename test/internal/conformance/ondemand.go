@@ -1,0 +1,70 @@
+//go:build linux
+
+package conformance
+
+import (
+	"encoding/binary"
+	"os"
+	"unsafe"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/goverbs/goverbs/test/internal/guest"
+	"github.com/goverbs/goverbs/test/internal/rig"
+	"github.com/goverbs/goverbs/uverbs"
+)
+
+// onDemand registers untouched pages, which pins none.
+func onDemand(e *env, h *rig.Host, pages int) *uverbs.MR {
+	e.Helper()
+	pinned := guest.PinnedKiB(e)
+	mr := rig.Must(h.PD.Register(mapPages(e, pages), remoteAccess|uverbs.AccessRemoteAtomic|uverbs.AccessOnDemand))(e)
+	require.Equal(e, pinned, guest.PinnedKiB(e))
+	return mr
+}
+
+// resident returns, for each page, 1 if it is in memory and 0 if not.
+func resident(e *env, memory []byte) []byte {
+	e.Helper()
+	pages := make([]byte, len(memory)/os.Getpagesize())
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)), uintptr(unsafe.Pointer(&pages[0])))
+	require.Zero(e, errno)
+	return pages
+}
+
+func onDemandTraffic(e *env) {
+	x, y := e.pair(uverbs.QPConfig{})
+	target := onDemand(e, y.Host, 3)
+	exchange(e, x, target.Remote(), target.Bytes())
+
+	from, inbox := onDemand(e, x.Host, 3), onDemand(e, y.Host, 3)
+	copy(from.Bytes(), rig.Pattern(1, from.Len()))
+	y.Recv(1, inbox.Local())
+	x.Do(func(b uverbs.Batch) { b.Send(2, 0, from.Local()) })
+	rig.Same(e, from.Bytes(), y.Received(1).Payload(inbox.Bytes()))
+
+	counter := onDemand(e, y.Host, 1)
+	x.Do(func(b uverbs.Batch) { b.FetchAdd(3, counter.Remote(), 5, 0, from.Section(0, wordSize)) })
+	x.Do(func(b uverbs.Batch) { b.CompareSwap(4, counter.Remote(), 5, 9, 0, from.Section(0, wordSize)) })
+	require.Equal(e, []uint64{5, 9}, []uint64{binary.NativeEndian.Uint64(from.Bytes()), binary.NativeEndian.Uint64(counter.Bytes())})
+}
+
+// A pinned registration would go on using the pages that were dropped.
+func onDemandRemap(e *env) {
+	x, y := e.pair(uverbs.QPConfig{})
+	mr := onDemand(e, y.Host, 3)
+	exchange(e, x, mr.Remote(), mr.Bytes())
+	require.NoError(e, unix.Madvise(mr.Bytes(), unix.MADV_DONTNEED))
+	exchange(e, x, mr.Remote(), mr.Bytes())
+}
+
+func onDemandPrefetch(e *env) {
+	page, mr := os.Getpagesize(), onDemand(e, e.a, 4)
+	require.NoError(e, unix.Madvise(mr.Bytes(), unix.MADV_NOHUGEPAGE))
+	require.Equal(e, []byte{0, 0, 0, 0}, resident(e, mr.Bytes()))
+	require.NoError(e, mr.Prefetch(page, 2*page))
+	require.Equal(e, []byte{0, 1, 1, 0}, resident(e, mr.Bytes()))
+	rig.Refused(e, mr.Prefetch(page, 4*page), uverbs.ErrOutOfRange)
+	rig.Refused(e, e.a.Alloc(page, 0).Prefetch(0, page), uverbs.ErrInvalid, "OnDemand")
+}
