@@ -17,7 +17,7 @@ func Example() {
 	defer q.Close()
 	src, err := q.Bind("monitor")
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer src.Close()
 

@@ -46,7 +46,7 @@ func New(pd *uverbs.PD, config Config) (*Cache, error) {
 		if err != nil {
 			return registration{}, err
 		}
-		return registration{mr.Section(0, len(buf)), mr.Remote(), mr}, nil
+		return registration{mr.Section(0, len(buf)), mr}, nil
 	})
 }
 

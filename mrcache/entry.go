@@ -9,8 +9,7 @@ import (
 
 // registration is what the cache needs of an MR.
 type registration struct {
-	local  uverbs.Local
-	remote uverbs.Remote
+	local uverbs.Local
 	io.Closer
 }
 
@@ -27,6 +26,7 @@ type entry struct {
 	registration
 	lruKey uint64
 	cookie Cookie
+	_      [16]byte // to 128 bytes, which the allocator aligns with the CPU's cache lines
 }
 
 type entryState uint8

@@ -281,4 +281,3 @@ func (n *Notifier) wakeWaiters() {
 		n.wake = nil
 	}
 }
-

@@ -44,7 +44,7 @@ func (r Region) Remote() uverbs.Remote {
 	if !r.held() || r.entry.access&remoteRights == 0 {
 		return uverbs.Remote{}
 	}
-	return r.entry.remote
+	return r.entry.local.Remote()
 }
 
 // Release gives the region back. Call it once every work request that names
