@@ -105,6 +105,9 @@ func (d *deviceListing) query() (err error) {
 }
 
 func printDevices(w io.Writer, list []deviceListing) error {
+	if len(list) == 0 {
+		return nil
+	}
 	table := newTable(w)
 	fmt.Fprintln(table, "DEVICE\tPROVIDER\tPORT\tSTATE\tLINK\tGb/s\tMTU\tLID\tGID\tADDRESS\tTYPE\tNETDEV")
 	for _, d := range list {

@@ -31,7 +31,7 @@ func declarePeerFlags(fs *flag.FlagSet, o *peering.Options, gidFlag string) {
 	})
 	fs.IntVar(&o.TCPPort, "p", defaultTCPPort, "meet on this TCP `port`")
 	fs.BoolVar(&o.Events, "e", false, "sleep until completions arrive, instead of polling")
-	fs.DurationVar(&o.Timeout, "timeout", defaultPeerTimeout, "give up on a peer that is silent for this `long`")
+	fs.DurationVar(&o.Timeout, "timeout", defaultPeerTimeout, "give up on a peer that is silent for this `duration`")
 }
 
 // finishPeerFlags takes the host, if there is one, and checks the flags.

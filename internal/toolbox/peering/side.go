@@ -55,11 +55,11 @@ func (o Options) choose(local, peer netip.Addr) (candidate, error) {
 		if err != nil {
 			return candidate{}, err
 		}
+		if len(infos) > 0 { // otherwise Open("") words the error
+			names = nil
+		}
 		for _, info := range infos {
 			names = append(names, info.Name)
-		}
-		if len(infos) > 0 { // otherwise Open("") words the error
-			names = names[1:]
 		}
 	}
 	var all []candidate
