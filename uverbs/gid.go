@@ -50,9 +50,12 @@ func (d *Device) GIDs() ([]GID, error) { return produce(d, "query GIDs", d.query
 
 func (d *Device) queryGIDs() ([]GID, error) {
 	entries, err := d.kernel.QueryGIDs()
-	gids := make([]GID, len(entries))
-	for i, e := range entries {
-		gids[i] = GID{addrOf(e.GID), int(e.Port), e.Index, GIDType(e.Type), e.IfIndex}
+	var gids []GID
+	for _, e := range entries {
+		// InfiniBand fills the unassigned entries with the bare subnet prefix.
+		if GIDType(e.Type) != GIDInfiniBand || [8]byte(e.GID[8:]) != [8]byte{} {
+			gids = append(gids, GID{addrOf(e.GID), int(e.Port), e.Index, GIDType(e.Type), e.IfIndex})
+		}
 	}
 	return gids, err
 }
