@@ -24,20 +24,20 @@ func (b *budget) init(depth, ring uint32) {
 	b.shared.Store(int64(depth))
 }
 
-// join makes r one of the CQ's queues.
-func (b *budget) join(r *requests) {
-	if len(r.table) <= b.unbooked {
-		b.unbooked -= len(r.table)
+// join makes q one of the CQ's queues.
+func (b *budget) join(q *workQueue) {
+	if q.requests.Depth() <= b.unbooked {
+		b.unbooked -= q.requests.Depth()
 	} else {
-		r.budget = b
+		q.budget = b
 	}
 }
 
-func (b *budget) leave(r *requests) {
-	if r.budget == nil {
-		b.unbooked += len(r.table)
+func (b *budget) leave(q *workQueue) {
+	if q.budget == nil {
+		b.unbooked += q.requests.Depth()
 	}
-	r.refund()
+	q.refund()
 }
 
 func (b *budget) spend(n int) error {

@@ -27,7 +27,7 @@ type completionQueue struct {
 	doorbell *uint32
 	events   atomic.Uint32
 
-	queues []*requests // indexed by place
+	queues []*workQueue // indexed by place
 	qpMask uint32
 	budget budget
 
@@ -95,27 +95,27 @@ func (cq *completionQueue) place(qp uint32, kind uint8) int {
 	return int(qp&cq.qpMask)*kinds + int(kind)
 }
 
-func (cq *completionQueue) attach(r *requests, qp uint32, kind uint8) {
-	if r.table == nil {
+func (cq *completionQueue) attach(q *workQueue, qp uint32, kind uint8) {
+	if q.requests == nil {
 		return
 	}
 	place := cq.place(qp, kind)
 	if missing := place + 1 - len(cq.queues); missing > 0 {
-		cq.queues = append(cq.queues, make([]*requests, missing)...)
+		cq.queues = append(cq.queues, make([]*workQueue, missing)...)
 	}
-	r.qp, cq.queues[place] = qp, r
-	cq.budget.join(r)
+	q.qp, cq.queues[place] = qp, q
+	cq.budget.join(q)
 }
 
-func (cq *completionQueue) detach(r *requests, kind uint8) {
-	if r.table == nil {
+func (cq *completionQueue) detach(q *workQueue, kind uint8) {
+	if q.requests == nil {
 		return
 	}
 	// A new QP may have been given the place since this one was destroyed.
-	if place := cq.place(r.qp, kind); cq.queues[place] == r {
+	if place := cq.place(q.qp, kind); cq.queues[place] == q {
 		cq.queues[place] = nil
 	}
-	cq.budget.leave(r)
+	cq.budget.leave(q)
 }
 
 func (cq *completionQueue) ringDoorbell(arm uint32) {

@@ -47,38 +47,11 @@ func (m *mapper) unmap() {
 	m.mappings = nil
 }
 
-// at is &s[i] for an index that is in range by construction, and never one that a device wrote.
-// Bounds checks would be a fifth of the cost of a request.
-func at[T any](s []T, i uint64) *T {
-	return (*T)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(s)), uintptr(i)*unsafe.Sizeof(s[0])))
-}
-
 const (
 	sendDescriptorSize = uint32(unsafe.Sizeof(abi.EFATXWQE{}))
 	recvDescriptorSize = uint32(unsafe.Sizeof(abi.EFARXDesc{}))
 	shortEntrySize     = uint32(unsafe.Sizeof(abi.EFARXCDesc{}))
 	longEntrySize      = uint32(unsafe.Sizeof(abi.EFARXCDescEx{}))
-)
-
-// A send descriptor is exactly one write-combining block.
-var _ [mmio.BlockSize]byte = [sendDescriptorSize]byte{}
-
-func asDescriptor(b *mmio.Block) *abi.EFATXWQE { return (*abi.EFATXWQE)(unsafe.Pointer(b)) }
-
-// A descriptor is built from whole 64-bit words, which is faster than field by field. These are
-// the words' indices, and the places of fields within them.
-const (
-	headWord    = 0
-	handleWord  = unsafe.Offsetof(abi.EFATXMetaDesc{}.AH) / 8 // shared with the immediate data
-	qkeyWord    = unsafe.Offsetof(abi.EFATXMetaDesc{}.QKey) / 8
-	payloadWord = unsafe.Offsetof(abi.EFATXWQE{}.Data) / 8
-
-	control1Shift = 8 * unsafe.Offsetof(abi.EFATXMetaDesc{}.Ctrl1)
-	control2Shift = 8 * unsafe.Offsetof(abi.EFATXMetaDesc{}.Ctrl2)
-	destQPShift   = 8 * unsafe.Offsetof(abi.EFATXMetaDesc{}.DestQPNum)
-	countShift    = 8 * unsafe.Offsetof(abi.EFATXMetaDesc{}.Length)
-	handleShift   = 8 * (unsafe.Offsetof(abi.EFATXMetaDesc{}.AH) % 8)
-	keyShift      = 8 * unsafe.Offsetof(abi.EFATXBufDesc{}.LKey) // as in a remote buffer
 )
 
 // An entryHead is the first word of a completion entry, which the device writes last.

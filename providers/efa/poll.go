@@ -57,23 +57,23 @@ func (cq *completionQueue) drain(sub *subCQ, cs []driver.Completion, n int) (int
 		if q == nil || head.flags()&abi.EFACDescCommonUnsolicitedMask != 0 {
 			return n, driver.ErrCorrupt
 		}
-		r := q.find(head.requestID())
+		r := q.requests.Find(head.requestID())
 		if r == nil {
 			return n, driver.ErrCorrupt
 		}
 		c := &cs[n]
 		*c = driver.Completion{}
-		c.ID, c.QP, c.Op = r.id, qp, r.op
+		c.ID, c.QP, c.Op = r.ID, qp, r.Op
 		switch {
 		case head.status() != abi.EFACompStatusOk:
 			fail(c, head.status())
 		case kind == abi.EFASendQueue:
-			c.Len = r.length
+			c.Len = r.Len
 		default:
 			cq.describeReceive(c, e, head.flags(), q.recvFlags)
 		}
 		// This comes last, because it lets a new request overwrite both r and e.
-		q.retire(r, head.requestID())
+		q.requests.Retire(r, head.requestID())
 		if q.budget != nil {
 			q.budget.refund(1)
 		}
@@ -81,7 +81,7 @@ func (cq *completionQueue) drain(sub *subCQ, cs []driver.Completion, n int) (int
 	return n, nil
 }
 
-func (cq *completionQueue) queue(qp uint32, kind uint8) *requests {
+func (cq *completionQueue) queue(qp uint32, kind uint8) *workQueue {
 	if place := cq.place(qp, kind); place < len(cq.queues) {
 		if q := cq.queues[place]; q != nil && q.qp == qp {
 			return q

@@ -121,10 +121,8 @@ func (qp *queuePair) setUpRecv(depth, slots uint32, resp *abi.EFACreateQPResp) {
 	if depth == 0 {
 		return
 	}
-	q := &qp.recv
-	q.init(depth)
-	q.ring = mapArray[abi.EFARXDesc](&qp.memory, "receive ring", resp.RQMmapKey, 0, slots, kernel.Writable)
-	q.doorbell = qp.memory.doorbell(resp.RQDBMmapKey, resp.RQDBOffset)
+	ring := mapArray[abi.EFARXDesc](&qp.memory, "receive ring", resp.RQMmapKey, 0, slots, kernel.Writable)
+	qp.recv.setUp(depth, ring, qp.memory.doorbell(resp.RQDBMmapKey, resp.RQDBOffset))
 }
 
 func (qp *queuePair) Handle() kernel.Handle { return qp.kernel.Handle }
@@ -132,14 +130,14 @@ func (qp *queuePair) Handle() kernel.Handle { return qp.kernel.Handle }
 func (qp *queuePair) Number() uint32 { return qp.kernel.Number }
 
 func (qp *queuePair) SendQueue() driver.SendQueue {
-	if qp.send.table == nil {
+	if qp.send.requests == nil {
 		return nil
 	}
 	return &qp.send
 }
 
 func (qp *queuePair) RecvQueue() driver.RecvQueue {
-	if qp.recv.table == nil {
+	if qp.recv.requests == nil {
 		return nil
 	}
 	return &qp.recv
@@ -157,18 +155,20 @@ func (qp *queuePair) Modify(attr *kernel.QPAttr) error {
 }
 
 func (qp *queuePair) Attach() {
-	qp.sendCQ.attach(&qp.send.requests, qp.Number(), abi.EFASendQueue)
-	qp.recvCQ.attach(&qp.recv.requests, qp.Number(), abi.EFARecvQueue)
+	qp.sendCQ.attach(&qp.send.workQueue, qp.Number(), abi.EFASendQueue)
+	qp.recvCQ.attach(&qp.recv.workQueue, qp.Number(), abi.EFARecvQueue)
 }
 
 func (qp *queuePair) Detach() {
-	qp.sendCQ.detach(&qp.send.requests, abi.EFASendQueue)
-	qp.recvCQ.detach(&qp.recv.requests, abi.EFARecvQueue)
+	qp.sendCQ.detach(&qp.send.workQueue, abi.EFASendQueue)
+	qp.recvCQ.detach(&qp.recv.workQueue, abi.EFARecvQueue)
 }
 
 func (qp *queuePair) Reset() {
-	qp.send.reset()
-	qp.recv.reset()
+	qp.send.refund()
+	qp.send.Reset()
+	qp.recv.refund()
+	qp.recv.Reset()
 	qp.recv.produced = 0
 }
 

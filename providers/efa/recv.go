@@ -5,18 +5,24 @@ import (
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/llq"
 	"github.com/goverbs/goverbs/mmio"
 )
 
 // recvQueue writes one descriptor for each buffer of a receive. The ring has room for the most
 // that a full queue can have, so counting requests is enough.
 type recvQueue struct {
-	requests
+	llq.Requests
+	workQueue
 	ring     []abi.EFARXDesc
 	produced uint32 // descriptors
 	doorbell *uint32
-	nothing  driver.SGE
 	reserved int // receives for which Reserve has found room
+}
+
+func (q *recvQueue) setUp(depth uint32, ring []abi.EFARXDesc, doorbell *uint32) {
+	q.Init(depth)
+	q.requests, q.ring, q.doorbell = &q.Requests, ring, doorbell
 }
 
 // Reserve makes sure that the next n receives will not be refused.
@@ -34,14 +40,14 @@ func (q *recvQueue) reserve(n int) error {
 		q.reserved -= n
 		return nil
 	}
-	if q.reclaim() < n {
+	if q.Reclaim() < n {
 		return driver.ErrQueueFull
 	}
 	return q.admit(n)
 }
 
 func (q *recvQueue) write(index uint16, s driver.SGE, marks uint32) {
-	d := at(q.ring, uint64(q.produced)&uint64(len(q.ring)-1))
+	d := &q.ring[q.produced&uint32(len(q.ring)-1)]
 	q.produced++
 	d.BufAddrLo, d.BufAddrHi = uint32(s.Addr), uint32(s.Addr>>32)
 	// No message is as long as the field's limit, so the end of a longer buffer is never missed.
@@ -50,17 +56,17 @@ func (q *recvQueue) write(index uint16, s driver.SGE, marks uint32) {
 }
 
 func (q *recvQueue) ringDoorbell() {
-	q.publish()
+	q.Publish()
 	mmio.Write32(q.doorbell, uint32(uint16(q.produced)))
 }
 
 const onlyBuffer = abi.EFARXDescFirstMask | abi.EFARXDescLastMask
 
 func (q *recvQueue) Post(id uint64, buf driver.SGE) error {
-	if !q.ready() || q.budget != nil || q.reserved != 0 {
+	if !q.Ready() || q.budget != nil || q.reserved != 0 {
 		return q.PostMany([]driver.Receive{{ID: id, Buf: buf}})
 	}
-	q.write(q.add(id, driver.OpRecv, 0), buf, onlyBuffer)
+	q.write(q.Add(id, driver.OpRecv, 0), buf, onlyBuffer)
 	q.ringDoorbell()
 	return nil
 }
@@ -72,7 +78,7 @@ func (q *recvQueue) PostList(id uint64, bufs []driver.SGE) error {
 	if err := q.reserve(1); err != nil {
 		return err
 	}
-	index, marks := q.add(id, driver.OpRecv, 0), uint32(abi.EFARXDescFirstMask)
+	index, marks := q.Add(id, driver.OpRecv, 0), uint32(abi.EFARXDescFirstMask)
 	for i, buf := range bufs {
 		if i == len(bufs)-1 {
 			marks |= abi.EFARXDescLastMask
@@ -92,7 +98,7 @@ func (q *recvQueue) PostMany(receives []driver.Receive) error {
 		if r.Buf.Len == 0 {
 			r.Buf = q.nothing
 		}
-		q.write(q.add(r.ID, driver.OpRecv, 0), r.Buf, onlyBuffer)
+		q.write(q.Add(r.ID, driver.OpRecv, 0), r.Buf, onlyBuffer)
 	}
 	q.ringDoorbell()
 	return nil

@@ -9,6 +9,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/llq"
 	"github.com/goverbs/goverbs/mmio"
 )
 
@@ -46,8 +47,7 @@ func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
 	qp := &queuePair{kernel: kernel.QP{Number: number}, sendCQ: cq, recvCQ: cq}
 	qp.send.setUp(depth, make([]mmio.Block, ringSlots), new(uint32), 16)
 	qp.send.Address(testDest)
-	qp.recv.init(depth)
-	qp.recv.ring, qp.recv.doorbell = make([]abi.EFARXDesc, 2*ringSlots), new(uint32)
+	qp.recv.setUp(depth, make([]abi.EFARXDesc, 2*ringSlots), new(uint32))
 	qp.Attach()
 	return qp
 }
@@ -55,8 +55,16 @@ func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
 // read stages a read and returns the id that the device will know it by.
 func (r *rig) read(id uint64) uint16 {
 	require.NoError(r.tb, r.send.Transfer(id, driver.OpRead, 0, testBuffer, testTarget))
-	return asDescriptor(&r.send.staged[r.send.pending()-1]).Meta.ReqID
+	return r.newest()
 }
+
+// newest returns the device's id of the request that was staged last.
+func (r *rig) newest() uint16 {
+	first, end := r.send.Pending()
+	return metaOf(&r.send.Batch(end - first)[end-first-1]).ReqID
+}
+
+func metaOf(b *mmio.Block) abi.EFATXMetaDesc { return (*llq.Descriptor)(b).Fields().Meta }
 
 func (r *rig) commit() { require.NoError(r.tb, r.send.Commit()) }
 

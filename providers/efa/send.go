@@ -1,219 +1,147 @@
 package efa
 
 import (
-	"math"
 	"slices"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/llq"
 	"github.com/goverbs/goverbs/mmio"
 )
 
-// A head is a descriptor's first word, or a part of it.
-type head uint64
-
-const (
-	// One descriptor is the whole request, and it is signalled.
-	headWhole head = abi.EFATXMetaDescMetaDescMask<<control1Shift |
-		(abi.EFATXMetaDescFirstMask|abi.EFATXMetaDescLastMask|abi.EFATXMetaDescCompReqMask)<<control2Shift
-
-	headSend        = headWhole | abi.EFASend<<control1Shift
-	headRead        = headWhole | abi.EFARDMARead<<control1Shift
-	headWrite       = headWhole | abi.EFARDMAWrite<<control1Shift
-	headImm    head = abi.EFATXMetaDescHasImmMask << control1Shift
-	headInline head = abi.EFATXMetaDescInlineMsgMask << control1Shift
-	headPhase  head = abi.EFATXMetaDescPhaseMask << control2Shift
-	headCount  head = 1 << countShift // times the number of buffers, or of inline bytes
-)
-
-// heads is zero for an operation that EFA lacks.
-var heads = [math.MaxUint8 + 1]head{
-	driver.OpSend: headSend, driver.OpSendImm: headSend | headImm,
-	driver.OpRead: headRead, driver.OpWrite: headWrite, driver.OpWriteImm: headWrite | headImm,
-}
-
 var errInlineWrite = unsupported("EFA cannot carry a write's data inline")
 
-// sendQueue stages a batch in ordinary memory. The ring on the device may not be written
-// further ahead than one doorbell covers, and nothing written there can be taken back.
 type sendQueue struct {
-	requests
-	staged    []mmio.Block
-	phaseStep uint64 // times a request's number, it has that request's phase in headPhase
-
-	// The destination, as words of a descriptor.
-	destQP       head
-	handle, qkey uint64
-
-	nothing  driver.SGE
+	llq.Lane
+	workQueue
 	ring     []mmio.Block
 	doorbell *uint32
-	maxBatch uint64
+	maxBatch uint64 // descriptors that the device can buffer between two doorbells
 }
 
 func (q *sendQueue) setUp(depth uint32, ring []mmio.Block, doorbell *uint32, maxBatch uint32) {
-	q.init(depth)
-	q.staged, q.phaseStep = make([]mmio.Block, depth), uint64(headPhase)/uint64(max(len(ring), 1))
-	q.ring, q.doorbell, q.maxBatch = ring, doorbell, uint64(maxBatch)
+	q.Init(depth, uint32(len(ring)))
+	q.requests, q.ring, q.doorbell, q.maxBatch = &q.Requests, ring, doorbell, uint64(maxBatch)
 }
+
+// Staging implements [llq.Sender].
+func (q *sendQueue) Staging() *llq.Lane { return &q.Lane }
 
 func (q *sendQueue) Address(d driver.Dest) {
-	q.destQP, q.qkey = head(d.QP)<<destQPShift, uint64(d.QKey)
-	q.handle = uint64(d.AH.(*addressHandle).number) << handleShift //nolint:forcetypeassert // uverbs passes only this device's handles.
+	q.Lane.Address(d.AH.(*addressHandle).number, uint16(d.QP), d.QKey) //nolint:forcetypeassert // uverbs passes only this device's handles.
 }
 
-// makeRoom is for a queue that is not ready.
-func (q *sendQueue) makeRoom() error {
-	if q.reclaim() == 0 {
-		return driver.ErrQueueFull
-	}
-	return nil
-}
-
-// stage fills the first half of the next descriptor, whose reserved word stays zero for good.
-func (q *sendQueue) stage(h head) *mmio.Block {
-	number := q.next - 1
-	b := at(q.staged, number-q.posted.Load())
-	b[headWord] = uint64(h | q.destQP | head(number*q.phaseStep)&headPhase)
-	b[handleWord], b[qkeyWord] = q.handle, q.qkey
-	return b
-}
-
-// setBuffer fills one of the two places for a buffer, local or remote.
-func setBuffer(b *mmio.Block, place uintptr, addr uint64, length, key uint32) {
-	b[payloadWord+2*place], b[payloadWord+2*place+1] = uint64(length)|uint64(key)<<keyShift, addr
-}
-
-func setLocal(b *mmio.Block, place uintptr, s driver.SGE) {
-	setBuffer(b, place, s.Addr, s.Len, s.Key&abi.EFATXBufDescLKeyMask)
-}
-
-func (q *sendQueue) Transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
-	if q.free == 0 || q.retired.Load() != q.reclaimed {
-		return q.transferLater(id, op, flags, local, remote)
-	}
-	b := q.stage(head(q.add(id, op, local.Len)) | heads[op] | headCount)
-	if op == driver.OpSend {
-		setLocal(b, 0, local)
-		setBuffer(b, 1, 0, 0, 0)
+// begin stages a descriptor with an empty payload, or returns nil if the queue is full.
+func (q *sendQueue) begin(id uint64, op driver.Op, length uint32, h llq.Head) *llq.Descriptor {
+	if !q.Open() && !q.Prepare() {
 		return nil
 	}
-	setBuffer(b, 0, remote.Addr, local.Len, remote.Key)
-	setLocal(b, 1, local)
+	d := q.Start(q.Add(id, op, length), h)
+	d.Fields().Data = abi.EFATXWQEData{}
+	return d
+}
+
+func (q *sendQueue) Transfer(id uint64, op driver.Op, _ driver.Flags, local driver.SGE, remote driver.Target) error {
+	if !q.Prepare() { // uverbs comes here when it finds the lane shut.
+		return driver.ErrQueueFull
+	}
+	q.Start(q.Add(id, op, local.Len), llq.OneBuffer(op)).SetPayload(op, local, remote)
 	return nil
-}
-
-// transferLater is apart so that Transfer has no argument to keep across a call.
-//
-//go:noinline
-func (q *sendQueue) transferLater(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
-	if err := q.makeRoom(); err != nil {
-		return err
-	}
-	return q.Transfer(id, op, flags, local, remote)
-}
-
-// begin stages a descriptor with an empty payload.
-func (q *sendQueue) begin(id uint64, op driver.Op, length uint32, h head) (*mmio.Block, error) {
-	if !q.ready() {
-		if err := q.makeRoom(); err != nil {
-			return nil, err
-		}
-	}
-	b := q.stage(head(q.add(id, op, length)) | h)
-	clear(b[payloadWord:])
-	return b, nil
 }
 
 func (q *sendQueue) Inline(id uint64, op driver.Op, _ driver.Flags, data []byte, _ driver.Target) error {
 	if op != driver.OpSend {
 		return errInlineWrite
 	}
-	b, err := q.begin(id, op, uint32(len(data)), headSend|headInline|head(len(data))*headCount)
-	if err == nil {
-		copy(asDescriptor(b).Data.InlineData()[:], data)
+	d := q.begin(id, op, uint32(len(data)), llq.HeadSend|llq.HeadInline|llq.Head(len(data))*llq.HeadCount)
+	if d == nil {
+		return driver.ErrQueueFull
 	}
-	return err
+	copy(d.Fields().Data.InlineData()[:], data)
+	return nil
 }
 
-func (q *sendQueue) Post(r *driver.Request) (err error) {
-	var b *mmio.Block
-	h := heads[r.Op]
-	switch {
-	case h == 0:
-		return unsupported("EFA has only sends, reads and writes")
-	case h&^headImm == headSend:
-		b, err = q.stageSend(r, h)
-	case len(r.Inline) > 0:
-		return errInlineWrite
-	default:
-		b, err = q.stageRDMA(r, h)
+func (q *sendQueue) Post(r *driver.Request) error {
+	var imm llq.Head
+	if r.Op == driver.OpSendImm || r.Op == driver.OpWriteImm {
+		imm = llq.HeadImm
 	}
-	if err == nil && h&headImm != 0 {
-		asDescriptor(b).Meta.ImmediateData = r.Imm
-	}
-	return err
-}
-
-func (q *sendQueue) stageSend(r *driver.Request, h head) (*mmio.Block, error) {
-	if len(r.Inline) > 0 {
-		h |= headInline
-	}
-	b, err := q.begin(r.ID, r.Op, r.Len, h|head(len(r.Local)+len(r.Inline))*headCount)
-	if err == nil {
-		copy(asDescriptor(b).Data.InlineData()[:], r.Inline)
-		for i, local := range r.Local {
-			setLocal(b, uintptr(i), local)
+	var d *llq.Descriptor
+	switch r.Op {
+	case driver.OpSend, driver.OpSendImm:
+		d = q.stageSend(r, llq.HeadSend|imm)
+	case driver.OpRead, driver.OpWrite, driver.OpWriteImm:
+		if len(r.Inline) > 0 {
+			return errInlineWrite
 		}
+		d = q.stageRDMA(r, llq.OneBuffer(r.Op)|imm)
+	default:
+		return unsupported("EFA has only sends, reads and writes")
 	}
-	return b, err
+	if d == nil {
+		return driver.ErrQueueFull
+	}
+	if imm != 0 {
+		d.Fields().Meta.ImmediateData = r.Imm
+	}
+	return nil
+}
+
+func (q *sendQueue) stageSend(r *driver.Request, h llq.Head) *llq.Descriptor {
+	if len(r.Inline) > 0 {
+		h |= llq.HeadInline
+	}
+	d := q.begin(r.ID, r.Op, r.Len, h|llq.Head(len(r.Local)+len(r.Inline))*llq.HeadCount)
+	if d == nil {
+		return nil
+	}
+	payload := &d.Fields().Data
+	copy(payload.InlineData()[:], r.Inline)
+	for i, s := range r.Local {
+		b := &payload.SGL()[i]
+		b.Length, b.LKey = s.Len, s.Key&abi.EFATXBufDescLKeyMask
+		b.BufAddrLo, b.BufAddrHi = uint32(s.Addr), uint32(s.Addr>>32)
+	}
+	return d
 }
 
 // stageRDMA relies on uverbs to hold a request to the one buffer that Info announces.
-func (q *sendQueue) stageRDMA(r *driver.Request, h head) (*mmio.Block, error) {
+func (q *sendQueue) stageRDMA(r *driver.Request, h llq.Head) *llq.Descriptor {
 	local := q.nothing
 	if len(r.Local) > 0 {
 		local = r.Local[0]
 	}
-	b, err := q.begin(r.ID, r.Op, r.Len, h|headCount)
-	if err == nil {
-		setBuffer(b, 0, r.Remote.Addr, local.Len, r.Remote.Key)
-		setLocal(b, 1, local)
+	d := q.begin(r.ID, r.Op, r.Len, h)
+	if d != nil {
+		d.SetPayload(r.Op, local, r.Remote)
 	}
-	return b, err
+	return d
 }
 
 func (q *sendQueue) Commit() error {
-	first, end := q.posted.Load(), q.next
+	first, end := q.Pending()
 	if end-first-1 >= q.maxBatch || q.budget != nil {
-		return q.commitSlowly()
+		return q.commitSlowly(first, q.Batch(end-first))
 	}
-	q.publish()
-	mmio.Push(q.ring, int(first)&(len(q.ring)-1), q.staged[:end-first], q.doorbell, uint32(uint16(end)))
+	q.Publish()
+	mmio.Push(q.ring, int(first)&(len(q.ring)-1), q.Batch(end-first), q.doorbell, uint32(uint16(end)))
 	return nil
 }
 
-// commitSlowly rings the doorbell after every maxBatch descriptors, which is all that the device
-// can buffer.
-func (q *sendQueue) commitSlowly() error {
-	first, batch := q.posted.Load(), q.staged[:q.pending()]
+// commitSlowly takes a batch that is empty, needs several doorbells or must pay for its place in
+// the CQ.
+func (q *sendQueue) commitSlowly(first uint64, batch []mmio.Block) error {
 	if err := q.admit(len(batch)); err != nil {
 		q.Abort()
 		return err
 	}
-	q.publish()
+	q.Publish()
 	for part := range slices.Chunk(batch, int(q.maxBatch)) {
 		end := first + uint64(len(part))
 		mmio.Push(q.ring, int(first)&(len(q.ring)-1), part, q.doorbell, uint32(uint16(end)))
 		first = end
 	}
 	return nil
-}
-
-func (q *sendQueue) Abort() {
-	for n := q.pending(); n > 0; n-- {
-		q.cancel(asDescriptor(&q.staged[n-1]).Meta.ReqID)
-	}
 }
 
 // Mark has nothing to do, as every request is signalled.

@@ -44,7 +44,7 @@ func TestDescriptors(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 4, 4)
 			r.send.nothing = driver.SGE{Addr: 8, Key: 7}
-			r.send.staged[0] = mmio.Block{1, 1, 1, 0, 1, 1, 1, 1} // left by an earlier request
+			r.send.Batch(1)[0] = mmio.Block{1, 1, 1, 0, 1, 1, 1, 1} // left by an earlier request
 			c.request.Remote, c.request.Imm = testTarget, 0x01020304
 			require.NoError(t, r.send.Post(&c.request))
 			r.commit()
@@ -97,7 +97,7 @@ func TestIDsComeBackInAnyOrder(t *testing.T) {
 		}
 		r.commit()
 		for _, f := range batch {
-			meta := asDescriptor(&r.send.ring[committed%ringSlots]).Meta
+			meta := metaOf(&r.send.ring[committed%ringSlots])
 			require.True(t, meta.ReqID == f.index && uint64(meta.Ctrl2&1) == committed/ringSlots%2, "descriptor %d", committed)
 			committed++
 		}
@@ -119,7 +119,7 @@ func TestPostingAndPollingShareNoLock(t *testing.T) {
 				runtime.Gosched()
 				continue
 			}
-			index := asDescriptor(&r.send.staged[0]).Meta.ReqID
+			index := r.newest()
 			assert.NoError(t, r.send.Commit())
 			posted <- index
 			id++
@@ -141,7 +141,7 @@ func TestResetStartsTheRingsAgain(t *testing.T) {
 	require.NoError(t, r.recv.Post(2, testBuffer))
 	r.Reset()
 	assert.Zero(t, r.send.Outstanding()+r.recv.Outstanding())
-	assert.Nil(t, r.send.find(index))
+	assert.Nil(t, r.send.Find(index))
 	r.read(3)
 	r.commit()
 	require.NoError(t, r.recv.Post(4, testBuffer))
