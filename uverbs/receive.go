@@ -63,27 +63,41 @@ func (r *receiver) writable(l Local) bool {
 	return l.fits(r.pd, maxRecvLen) && l.writable()
 }
 
-// post is the fast path for one buffer. It checks the buffer first, because no
-// load can pass the instruction that takes the lock.
+// post is the fast path for one buffer. It works out all that it can before it
+// takes the lock.
+//
+//go:nosplit
 func (r *receiver) post(id uint64, bufs []Local) error {
 	if len(bufs) != 1 || !r.writable(bufs[0]) {
 		return r.postSlowly(id, bufs)
 	}
 	buf, lane := bufs[0].sge(), r.lane
-	t := r.lock.TryLock()
-	switch {
-	case t == 0:
-		return r.postSlowly(id, bufs)
-	case !r.open.Load():
-		return r.finish(t, r.whyShut())
-	case lane.Ledger.Room() == 0:
-		return r.finish(t, r.ring.Post(id, buf))
+	if g, free := r.lock.Glimpse(); free {
+		if n, room := lane.Next(); r.open.Load() && room > 0 {
+			if slot, entry := lane.ID(n), lane.Ring.Segment(lane.Offset(n)); r.lock.Seize(g) {
+				*slot = id
+				entry.SetBuffer(buf)
+				lane.EndAfter(entry)
+				lane.Publish(n + 1)
+				r.lock.Unlock(g.Ticket())
+				return nil
+			}
+		}
 	}
-	n := lane.Ledger.Add(driver.Entry{ID: id})
-	lane.Put(n).SetBuffer(buf)
-	lane.Publish(n + 1)
-	r.lock.Unlock(t)
-	return nil
+	return r.postOne(id, buf)
+}
+
+func (r *receiver) postOne(id uint64, buf driver.SGE) error {
+	t := r.lock.TryLock()
+	if t == 0 {
+		if t = r.lock.Lock(); t == 0 {
+			return failure("post receive", r.owner, errIsClosed)
+		}
+	}
+	if !r.open.Load() {
+		return r.finish(t, r.whyShut())
+	}
+	return r.finish(t, r.ring.Post(id, buf))
 }
 
 func (r *receiver) postSlowly(id uint64, bufs []Local) error {
@@ -131,8 +145,7 @@ func (r *receiver) postMany(recvs []Recv) (err error) {
 	switch {
 	case !r.open.Load():
 		err = r.whyShut()
-	case uint64(len(recvs)-1) < r.lane.Ledger.Room() && r.fillLane(recvs):
-		r.lane.Publish(r.lane.Ledger.Next())
+	case r.postOnLane(recvs):
 	case len(recvs) > 0 && len(recvs) <= recvChunk && r.translate(recvs):
 		err = r.ring.PostMany(r.chunk[:len(recvs)])
 	default:
@@ -145,17 +158,26 @@ func (r *receiver) postMany(recvs []Recv) (err error) {
 	return err
 }
 
-// fillLane writes the receives, unless a buffer is not plainly usable.
-func (r *receiver) fillLane(recvs []Recv) bool {
+// postOnLane posts the receives, if they fit and every buffer is plainly usable.
+func (r *receiver) postOnLane(recvs []Recv) bool {
 	lane := r.lane
+	n, room := lane.Next()
+	if uint64(len(recvs)-1) >= room {
+		return false
+	}
+	pd, ring, offset := r.pd, lane.Ring, lane.Offset(n)
 	for i := range recvs {
 		l := recvs[i].Buf
-		if !r.writable(l) {
-			lane.Ledger.Rollback()
+		if !l.fits(pd, maxRecvLen) || !l.writable() {
 			return false
 		}
-		lane.Put(lane.Ledger.Add(driver.Entry{ID: recvs[i].ID})).SetBuffer(l.sge())
+		entry := ring.Segment(offset)
+		entry.SetBuffer(l.sge())
+		lane.EndAfter(entry)
+		*lane.ID(n) = recvs[i].ID
+		n, offset = n+1, offset+lane.Size
 	}
+	lane.Publish(n)
 	return true
 }
 

@@ -53,6 +53,23 @@ func (l *Lock) TryLock() Ticket {
 	return 0
 }
 
+// A Glimpse is a look at a lock. If [Lock.Seize] then succeeds, nobody held the
+// lock in between, so what was read atomically meanwhile is still true. That
+// lets a hot path do its loads first: none can pass a locked instruction.
+type Glimpse uint64
+
+// Glimpse looks at the lock, and reports whether it is free and unwanted.
+func (l *Lock) Glimpse() (g Glimpse, free bool) {
+	w := l.word.value.Load() // first, as in TryLock
+	return Glimpse(w), w&1|uint64(l.attention.Load()) == 0
+}
+
+// Seize takes the lock, with g's ticket, if nobody has since a glimpse found it free.
+func (l *Lock) Seize(g Glimpse) bool { return l.word.value.CompareAndSwap(uint64(g), uint64(g)+1) }
+
+// Ticket names the holding that Seize began.
+func (g Glimpse) Ticket() Ticket { return Ticket(g + 1) }
+
 // Lock waits for the lock. It returns zero if the lock is shut.
 func (l *Lock) Lock() Ticket {
 	if t := l.TryLock(); t != 0 {

@@ -59,7 +59,8 @@ func (s *Segment) SetRemote(t driver.Target) {
 
 // SetBuffer writes a data segment. It is below 2 GiB, like every message.
 func (s *Segment) SetBuffer(b driver.SGE) {
-	*(*abi.Mlx5WQEDataSeg)(unsafe.Pointer(s)) = abi.Mlx5WQEDataSeg{ByteCount: abi.ToBE32(b.Len), LKey: abi.ToBE32(b.Key), Addr: abi.ToBE64(b.Addr)}
+	s[0] = uint64(abi.ToBE64(uint64(b.Len)<<32 | uint64(b.Key))) // ByteCount and LKey, in one store
+	(*abi.Mlx5WQEDataSeg)(unsafe.Pointer(s)).Addr = abi.ToBE64(b.Addr)
 }
 
 // SetEnd ends a receive's list of buffers before the end of its WQE.

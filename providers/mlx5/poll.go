@@ -109,8 +109,7 @@ func (r *receiver) retire(e *abi.Mlx5CQE64, out *driver.Completion) (ok bool) {
 	*out = driver.Completion{}
 	out.Op, out.QP = driver.OpRecv, r.number
 	if q := r.own; q != nil {
-		request, ok := q.Ledger.Retire(q.Ledger.Oldest())
-		out.ID = request.ID
+		out.ID, ok = q.Retire()
 		return ok
 	}
 	if r.kind == driver.XRCRecv {

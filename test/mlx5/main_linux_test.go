@@ -36,6 +36,11 @@ func stats(t *testing.T) connectx.Stats {
 }
 
 func TestConformance(t *testing.T) {
+	// The driver makes some queues of its own on first use, and keeps them.
+	t.Run("WarmUp", func(t *testing.T) {
+		h, _ := open(t)
+		loop(h, uverbs.QPConfig{}, uverbs.ConnectOptions{}).Ping()
+	})
 	target := conformance.Target{Provider: "mlx5", Device: deviceName}
 	if *cqeVersion == 0 {
 		target.Without = uverbs.FeatureRawPacket | uverbs.FeatureTSO | uverbs.FeatureChecksum | uverbs.FeatureFlowSteering

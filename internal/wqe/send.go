@@ -5,7 +5,6 @@ import (
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/mmio"
 )
 
 // The methods of the lanes are cut to the compiler's budget for inlining.
@@ -105,40 +104,3 @@ func (s *Segment) Inline(size int) []byte {
 	return (*[BlockSize - SegmentSize - InlineHeaderSize]byte)(unsafe.Add(unsafe.Pointer(s), InlineHeaderSize))[:size]
 }
 
-// A RecvLane is a receive queue whose WQEs the device takes in order.
-type RecvLane struct {
-	Ring   Ring
-	Ledger driver.Ledger
-	Size   uint32  // of a WQE
-	Record *uint32 // the doorbell
-}
-
-// A Receiver is a receive queue that has a lane.
-type Receiver interface{ Lane() *RecvLane }
-
-// Slot returns the offset of the WQE of request n of the ledger.
-func (l *RecvLane) Slot(n uint64) uint32 { return uint32(n) * l.Size }
-
-// Put starts the WQE of request n for one buffer, and returns the buffer's segment.
-func (l *RecvLane) Put(n uint64) *Segment {
-	s := l.Ring.Segment(l.Slot(n))
-	if l.Size > SegmentSize {
-		(*[2]Segment)(unsafe.Pointer(s))[1] = endOfList
-	}
-	return s
-}
-
-var endOfList = func() (s Segment) {
-	s.SetEnd()
-	return s
-}()
-
-// Publish hands the new WQEs over. Its barrier keeps the device from fetching
-// one that is half written.
-func (l *RecvLane) Publish(next uint64) {
-	l.Ledger.Publish()
-	mmio.Publish(l.Record, Counter(uint32(next)))
-}
-
-// Counter is how a doorbell record holds a work queue's position.
-func Counter(n uint32) uint32 { return uint32(abi.ToBE32(uint32(uint16(n)))) }
