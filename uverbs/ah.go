@@ -12,6 +12,7 @@ import (
 type AH struct {
 	object object
 	handle driver.AH
+	number uint16 // of a [driver.NumberedAH]
 	path   Path
 	pd     atomic.Pointer[PD] // nil once closed
 }
@@ -29,6 +30,9 @@ func (pd *PD) CreateAH(path Path) (*AH, error) {
 		ah.path.Source = source.Addr
 		if ah.handle, err = d.provider.CreateAH(pd.handle, resolved, kernel.LinkLayer(d.links[resolved.Port-1].layer)); err != nil {
 			return nil, explainPath(err, source, path.GID)
+		}
+		if numbered, ok := ah.handle.(driver.NumberedAH); ok {
+			ah.number = numbered.Number()
 		}
 		ah.pd.Store(pd)
 		ah.object = d.newObject(ah, rankAH)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/llq"
 	"github.com/goverbs/goverbs/internal/wqe"
 )
 
@@ -119,8 +120,12 @@ func (b Batch) To(dest Dest) {
 		return
 	}
 	// This is the fast path, for a sound destination with an AH.
-	if ah := dest.AH; ah != nil && !s.untidy && ah.pd.Load() == s.pd && dest.QP|dest.SRQ < s.destNumbers {
+	if ah := dest.AH; ah != nil && !s.untidy && latch.Peek(&ah.pd) == s.pd && dest.QP|dest.SRQ < s.destNumbers {
 		s.open = opSet(s.allowed.Load())
+		if s.staging != &noStaging {
+			s.staging.Address(ah.number, uint16(dest.QP), dest.QKey)
+			return
+		}
 		s.ring.Address(driver.Dest{AH: ah.handle, QP: dest.QP, QKey: dest.QKey, DCKey: dest.DCKey})
 	} else if s.err == nil {
 		s.address(&dest)
@@ -145,6 +150,10 @@ func (b Batch) Send(id uint64, flags Flags, bufs ...Local) {
 			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, driver.Target{}).SetBuffer(buf)
 			return
 		}
+		if staging := s.staging; staging.Open() && flags == 0 && s.open.has(op) {
+			staging.Start(staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, driver.Target{})
+			return
+		}
 		if s.takes(op, flags) {
 			if err := s.ring.Transfer(id, op, driver.Flags(flags), buf, driver.Target{}); err != nil {
 				s.refuse(op, id, err)
@@ -166,6 +175,10 @@ func (b Batch) Write(id uint64, to Remote, flags Flags, bufs ...Local) {
 			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, to.target()).SetBuffer(buf)
 			return
 		}
+		if staging := s.staging; staging.Open() && flags == 0 && s.open.has(op) {
+			staging.Start(staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, to.target())
+			return
+		}
 		if s.takes(op, flags) {
 			if err := s.ring.Transfer(id, op, driver.Flags(flags), buf, to.target()); err != nil {
 				s.refuse(op, id, err)
@@ -185,6 +198,10 @@ func (b Batch) Read(id uint64, from Remote, flags Flags, bufs ...Local) {
 		buf, lane := bufs[0].sge(), s.lane
 		if lane.Takes(driver.Flags(flags)) && s.open.has(op) {
 			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, from.target()).SetBuffer(buf)
+			return
+		}
+		if staging := s.staging; staging.Open() && flags == 0 && s.open.has(op) {
+			staging.Start(staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, from.target())
 			return
 		}
 		if s.takes(op, flags) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/llq"
 	"github.com/goverbs/goverbs/internal/wqe"
 )
 
@@ -35,6 +36,7 @@ type sender struct {
 	// Fixed at creation.
 	ring        driver.SendQueue
 	lane        *wqe.SendLane // a way around ring, on mlx5
+	staging     *llq.Lane     // and on EFA
 	pd          *PD
 	qp          *QP
 	flags       Flags
@@ -66,12 +68,15 @@ func (noRing) Outstanding() int { return 0 }
 func (noRing) Mark() error      { return nil }
 func (noRing) Free()            {}
 
-// noSendLane is never open.
-var noSendLane wqe.SendLane
+// These lanes are never open.
+var (
+	noSendLane wqe.SendLane
+	noStaging  llq.Lane
+)
 
 func (s *sender) init(qp *QP, port Port) {
 	d, c := qp.object.dev, &qp.config
-	s.qp, s.pd, s.ring, s.lane = qp, qp.pd, noRing{}, &noSendLane
+	s.qp, s.pd, s.ring, s.lane, s.staging = qp, qp.pd, noRing{}, &noSendLane, &noStaging
 	if c.SendDepth == 0 {
 		return
 	}
@@ -91,8 +96,11 @@ func (s *sender) init(qp *QP, port Port) {
 	} else if c.Type != XRCSend {
 		s.destNumbers = uint32(cmp.Or(d.traits.MaxQPNumber, max24)) + 1
 	}
-	if ring, ok := s.ring.(wqe.Sender); ok {
+	switch ring := s.ring.(type) {
+	case wqe.Sender:
 		s.lane = ring.Lane()
+	case llq.Sender:
+		s.staging = ring.Staging()
 	}
 	s.initLengths(port)
 	s.sges = make([]driver.SGE, c.MaxSendSGE)
