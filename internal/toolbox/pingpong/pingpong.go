@@ -193,7 +193,7 @@ func (s *session) connect(ours, theirs []address) error {
 			peer.GID = a.addr()
 		}
 		switch {
-		case a.qpn == 0:
+		case i > 0 && a.qpn == 0: // padding; on EFA, a first QP can have that number
 			return fmt.Errorf("the peer has only %d QPs, and this side %d", i, s.QPs)
 		case !peer.GID.IsValid() && s.side.Port.LinkLayer != uverbs.LinkInfiniBand:
 			return errors.New("the peer sent no GID, which this kind of port needs: give it -g")
