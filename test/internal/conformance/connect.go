@@ -74,7 +74,7 @@ func connectDefaults(e *env) {
 func connectOptions(e *env) {
 	x, _ := e.link(uverbs.QPConfig{}, uverbs.QPConfig{}, uverbs.ConnectOptions{
 		AckTimeout: uverbs.Set(2 * time.Second), Retries: uverbs.Set(0), RNRDelay: uverbs.Set(time.Millisecond), RNRRetries: uverbs.Set(3),
-		MaxReads: uverbs.Set(4), FlowLabel: 0x54321, TrafficClass: 0x68, HopLimit: 9,
+		MaxReads: uverbs.Set(4), FlowLabel: 0x54321, TrafficClass: 0x68,
 	})
 	attr := rig.Must(x.QP.Query())(e)
 	require.Equal(e, uverbs.Set(4096*time.Nanosecond<<19), attr.AckTimeout)
@@ -82,7 +82,7 @@ func connectOptions(e *env) {
 	require.Equal(e, []int{0, 3, 4}, []int{attr.Retries.Or(-1), attr.RNRRetries.Or(-1), attr.MaxReads.Or(-1)})
 	if path := attr.Path.Or(uverbs.Path{}); port(e, x).LinkLayer == uverbs.LinkEthernet {
 		require.Equal(e, x.Peer.Endpoint().GID, path.GID)
-		require.Equal(e, []uint32{0x54321, 0x68, 9}, []uint32{path.FlowLabel, uint32(path.TrafficClass), uint32(path.HopLimit)})
+		require.Equal(e, []uint32{0x54321, 0x68}, []uint32{path.FlowLabel, uint32(path.TrafficClass)})
 	} else {
 		require.Equal(e, x.Peer.Endpoint().LID, path.LID)
 	}

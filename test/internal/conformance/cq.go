@@ -78,7 +78,7 @@ func cqNoSilentLoss(e *env) {
 	x := smallCQ(e)
 	events := x.Events()
 	err := x.Try(writeNothing(0, x.QP.Config().SendDepth))
-	if e.lacking.traits&overrunReport != 0 {
+	if !e.does(overrunReport) {
 		rig.Refused(e, err, uverbs.ErrQueueFull, "CQ")
 		x.Ping()
 		return

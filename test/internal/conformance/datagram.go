@@ -93,16 +93,22 @@ func datagramWrongQKey(e *env) {
 	x.Ping()
 }
 
-// A buffer of exactly the payload's size fails, and is not overrun.
+// A buffer of exactly the payload's size is not overrun. Either its receive
+// fails, or the datagram is dropped and the receive serves the next.
 func datagramNoRoom(e *env) {
 	const size = 64
 	x, y := e.pair(uverbs.QPConfig{})
 	from, to := x.Filled(1, size, 0), y.Alloc(2*size, 0)
 	y.Recv(1, to.Section(0, size))
 	x.Post(func(b uverbs.Batch) { b.Send(2, 0, from.Local()) })
-	c := y.Failed(1, uverbs.OpRecv, uverbs.StatusLocalLength, uverbs.StatusLocalOperation)
-	require.ErrorContains(e, c.Err(), "receive buffer")
-	require.Nil(e, c.Payload(to.Bytes()))
+	if e.does(shortDatagramFails) {
+		c := y.Failed(1, uverbs.OpRecv, uverbs.StatusLocalLength, uverbs.StatusLocalOperation)
+		require.ErrorContains(e, c.Err(), "receive buffer")
+		require.Nil(e, c.Payload(to.Bytes()))
+	} else {
+		x.Post(func(b uverbs.Batch) { b.SendInline(3, 0, []byte("fits")) })
+		require.Equal(e, "fits", string(y.Received(1).Payload(to.Bytes())))
+	}
 	rig.Untouched(e, to.Bytes()[size:])
 }
 
@@ -123,22 +129,29 @@ func datagramReply(e *env) {
 
 // What the handle says of the global header arrives in the receiver's buffer.
 func datagramHeader(e *env) {
-	const hopsIn6, hopsIn4 = 7, 28
 	x, y := e.pair(uverbs.QPConfig{})
 	path := x.Dest.AH.Path()
 	path.FlowLabel, path.TrafficClass, path.HopLimit = 0x12345, 0x68, 9
 	x.Dest.AH = rig.Must(x.PD.CreateAH(path))(e)
-	require.Equal(e, path, x.Dest.AH.Path())
 	inbox := y.Inbox(1, 8)
 	x.Do(func(b uverbs.Batch) { b.Send(2, 0) })
 	back := rig.Must(y.QP.ReplyPath(y.Received(1), inbox.Bytes()))(e)
 	require.Equal(e, path.TrafficClass, back.TrafficClass)
-	if path.GID.Is4() {
-		require.Equal(e, path.HopLimit, inbox.Bytes()[hopsIn4])
-	} else {
-		require.Equal(e, path.HopLimit, inbox.Bytes()[hopsIn6])
+	if !path.GID.Is4() {
 		require.Equal(e, path.FlowLabel, back.FlowLabel)
 	}
+	if port(e, x).LinkLayer == uverbs.LinkInfiniBand { // on Ethernet the kernel takes the route's
+		require.Equal(e, path.HopLimit, hopLimit(path, inbox))
+	}
+}
+
+// hopLimit reads that field of a datagram that came along path.
+func hopLimit(path uverbs.Path, inbox *uverbs.MR) uint8 {
+	const inIPv6, inIPv4 = 7, 28
+	if path.GID.Is4() {
+		return inbox.Bytes()[inIPv4]
+	}
+	return inbox.Bytes()[inIPv6]
 }
 
 // groupFor returns a group of local scope, in the family of the end's address.
@@ -169,6 +182,7 @@ func multicastGroup(e *env) {
 		x.Do(func(b uverbs.Batch) { b.To(all); b.SendInline(2, 0, []byte(text)) })
 		for i, member := range members {
 			require.Equal(e, text, string(member.Received(1).Payload(inboxes[i].Bytes())))
+			require.Equal(e, path.HopLimit, hopLimit(path, inboxes[i]))
 		}
 	}
 	for _, member := range []*rig.End{y, z, y} {

@@ -22,7 +22,7 @@ const remoteAccess = uverbs.AccessRemoteRead | uverbs.AccessRemoteWrite
 
 func memoryTests() []test {
 	const rdma, rereg = uverbs.FeatureRead | uverbs.FeatureWrite, uverbs.FeatureReregister
-	return []test{
+	return append([]test{
 		on(rdma, "Owned", memoryOwned),
 		on(rdma, "Callers", memoryCallers),
 		on(rdma, "OfAStack", memoryOfAStack),
@@ -34,12 +34,13 @@ func memoryTests() []test {
 		on(0, "Refused", memoryRefused),
 		on(0, "Pool", memoryPool),
 		on(rereg, "ReregisterAccess", reregisterAccess),
+		on(rereg, "ReregisterReadOnly", reregisterReadOnly),
 		on(rereg, "ReregisterPD", reregisterPD),
 		on(rereg, "ReregisterBuffer", reregisterMemory).given(reregisterBuffer),
 		on(uverbs.FeatureOnDemand, "OnDemand", onDemandTraffic),
 		on(uverbs.FeatureOnDemand, "OnDemandFollowsMapping", onDemandRemap),
 		on(uverbs.FeatureOnDemand, "Prefetch", onDemandPrefetch),
-	}
+	}, over(everyType, on(0, "RelaxedMessages", memoryRelaxedMessages), on(uverbs.FeatureOnDemand, "OnDemandMessages", onDemandMessages))...)
 }
 
 // exchange shows that remote is memory, by writing it and reading it through x.
@@ -171,6 +172,20 @@ func memoryRelaxed(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	mr := y.Alloc(5000, remoteAccess|uverbs.AccessRelaxedOrdering)
 	exchange(e, x, mr.Remote(), mr.Bytes())
+}
+
+func memoryRelaxedMessages(e *env) {
+	x, y := e.pair(uverbs.QPConfig{})
+	passMessage(e, x, x.Alloc(200, uverbs.AccessRelaxedOrdering).Local(), y.Alloc(y.Room(200), uverbs.AccessRelaxedOrdering).Local())
+}
+
+// passMessage fills from, and sends it into to.
+func passMessage(e *env, x *rig.End, from, to uverbs.Local) {
+	e.Helper()
+	copy(from.Bytes(), rig.Pattern(14, from.Len()))
+	x.Peer.Recv(1, to)
+	x.Do(func(b uverbs.Batch) { b.Send(2, 0, from) })
+	rig.Same(e, from.Bytes(), x.Peer.Received(1).Payload(to.Bytes()))
 }
 
 func memoryDescriptor(e *env) {

@@ -38,16 +38,20 @@ func onDemandTraffic(e *env) {
 	target := onDemand(e, y.Host, 3)
 	exchange(e, x, target.Remote(), target.Bytes())
 
-	from, inbox := onDemand(e, x.Host, 3), onDemand(e, y.Host, 3)
-	copy(from.Bytes(), rig.Pattern(1, from.Len()))
-	y.Recv(1, inbox.Local())
-	x.Do(func(b uverbs.Batch) { b.Send(2, 0, from.Local()) })
-	rig.Same(e, from.Bytes(), y.Received(1).Payload(inbox.Bytes()))
-
-	counter := onDemand(e, y.Host, 1)
+	from, counter := onDemand(e, x.Host, 1), onDemand(e, y.Host, 1)
 	x.Do(func(b uverbs.Batch) { b.FetchAdd(3, counter.Remote(), 5, 0, from.Section(0, wordSize)) })
 	x.Do(func(b uverbs.Batch) { b.CompareSwap(4, counter.Remote(), 5, 9, 0, from.Section(0, wordSize)) })
 	require.Equal(e, []uint64{5, 9}, []uint64{binary.NativeEndian.Uint64(from.Bytes()), binary.NativeEndian.Uint64(counter.Bytes())})
+}
+
+// Each message crosses a page's edge, into a QP's own receive and an SRQ's.
+func onDemandMessages(e *env) {
+	const size = 200
+	for _, srq := range []*uverbs.SRQ{nil, rig.Must(e.b.PD.CreateSRQ(uverbs.SRQConfig{}))(e)} {
+		x, y := e.link(uverbs.QPConfig{}, uverbs.QPConfig{SRQ: srq}, uverbs.ConnectOptions{})
+		at := os.Getpagesize() - size/2
+		passMessage(e, x, onDemand(e, x.Host, 2).Section(at, size), onDemand(e, y.Host, 2).Section(at, y.Room(size)))
+	}
 }
 
 // A pinned registration would go on using the pages that were dropped.

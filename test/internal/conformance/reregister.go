@@ -11,7 +11,7 @@ import (
 
 func reregisterAccess(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
-	mr := y.Filled(1, 5000, 0)
+	mr := y.Filled(1, 5000, uverbs.AccessLocalWrite)
 	before := mr.Local()
 	rig.Refused(e, mr.Reregister(uverbs.MRChange{}), uverbs.ErrInvalid)
 	require.NoError(e, mr.Reregister(uverbs.MRChange{Access: uverbs.Set(remoteAccess)}))
@@ -22,6 +22,20 @@ func reregisterAccess(e *env) {
 	require.NoError(e, mr.Reregister(uverbs.MRChange{Access: uverbs.Set(uverbs.AccessRemoteRead)}))
 	require.Equal(e, uverbs.AccessRemoteRead, mr.Access())
 	requireWriteDenied(e, x, mr.Remote(), mr.Bytes())
+}
+
+// A kernel may refuse to make writable the pages that it pinned read-only.
+func reregisterReadOnly(e *env) {
+	x, y := e.pair(uverbs.QPConfig{})
+	mr := y.Filled(1, 5000, uverbs.AccessRemoteRead)
+	if err := mr.Reregister(uverbs.MRChange{Access: uverbs.Set(remoteAccess)}); err == nil {
+		exchange(e, x, mr.Remote(), mr.Bytes())
+	} else {
+		rig.Refused(e, err, uverbs.ErrNotSupported, "read-only")
+	}
+	to := x.Alloc(mr.Len(), 0)
+	x.Do(func(b uverbs.Batch) { b.Read(1, mr.Remote(), 0, to.Local()) })
+	rig.Same(e, mr.Bytes(), to.Bytes())
 }
 
 func reregisterPD(e *env) {

@@ -118,6 +118,8 @@ func (e *env) link(sender, receiver uverbs.QPConfig, opts uverbs.ConnectOptions)
 
 func (e *env) has(features uverbs.Features) bool { return e.lacking.features&features == 0 }
 
+func (e *env) does(t traits) bool { return e.lacking.traits&t == 0 }
+
 // port describes the port that a host's QPs use.
 func port(e *env, end *rig.End) uverbs.Port {
 	e.Helper()

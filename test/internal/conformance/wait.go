@@ -26,7 +26,8 @@ func waitTests() []test {
 		on(0, "Ready", waitReady),
 		on(0, "CloseWakes", waitCloseWakes),
 		on(uverbs.FeatureSolicited, "Solicited", waitSolicited),
-		on(uverbs.FeatureCQEvents, "NoLostWakeUp", waitNoLostWakeUp),
+		on(uverbs.FeatureSolicited, "SolicitedByFailure", waitSolicitedFailure).given(failureSolicits),
+		on(uverbs.FeatureCQEvents|uverbs.FeatureWrite, "NoLostWakeUp", waitNoLostWakeUp),
 	}
 }
 
@@ -168,24 +169,25 @@ func waitCloseWakes(e *env) {
 func waitSolicited(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	cs := make([]uverbs.Completion, 4)
+	y.Recv(0)
+	y.Recv(1)
 	var n int
-	sleep := func() <-chan error {
-		done := rig.Go(func() (err error) { n, err = y.RecvCQ.WaitSolicited(e.Context(), cs); return err })
-		awaitSleepers(e, 1)
-		return done
-	}
-	for id := range uint64(3) {
-		y.Recv(id)
-	}
-	done := sleep()
+	done := rig.Go(func() (err error) { n, err = y.RecvCQ.WaitSolicited(e.Context(), cs); return err })
+	awaitSleepers(e, 1)
 	x.Do(func(b uverbs.Batch) { b.Send(0, 0) })
 	y.Ping() // time for an event, had there been one
 	awaitSleepers(e, 1)
 	x.Do(func(b uverbs.Batch) { b.Send(0, uverbs.Solicited) })
 	require.NoError(e, rig.Await(e, done))
 	require.Equal(e, []uint64{0, 1}, rig.IDs(cs[:n]))
+}
 
-	done = sleep()
+func waitSolicitedFailure(e *env) {
+	_, y := e.pair(uverbs.QPConfig{})
+	cs := make([]uverbs.Completion, 1)
+	y.Recv(0)
+	done := waitInto(e.Context(), y.RecvCQ.WaitSolicited, cs)
+	awaitSleepers(e, 1)
 	y.Move(uverbs.StateError)
 	require.NoError(e, rig.Await(e, done))
 	require.ErrorIs(e, cs[0].Err(), uverbs.ErrFlushed)

@@ -26,6 +26,7 @@ func windowTests() []test {
 		)
 	}
 	return slices.Concat(tests, []test{
+		on(windows, "Type2CloseQP", windowCloseQP),
 		on(windows, "Rebind", windowRebind),
 		on(windows, "Unbind", windowUnbind),
 		on(windows, "Invalidate", windowInvalidate),
@@ -99,6 +100,20 @@ func windowOtherQP(e *env, w *window) {
 	} else {
 		requireWriteDenied(e, other, remote, w.mr.Bytes())
 	}
+}
+
+// A QP that has bound a window closes, or says why not and stays usable.
+func windowCloseQP(e *env) {
+	w := openWindow(e, uverbs.MWType2)
+	w.open(e)
+	if err := w.y.QP.Close(); err != nil {
+		rig.Refused(e, err, uverbs.ErrBusy, "window")
+		w.x.Ping()
+		w.y.Ping()
+	}
+	require.NoError(e, w.mw.Close())
+	require.NoError(e, w.y.QP.Close())
+	require.NoError(e, w.mr.Close())
 }
 
 func windowRebind(e *env) {
