@@ -67,9 +67,11 @@ func (qp *QP) Begin() Batch {
 }
 
 // never is the ticket of a batch on a closed QP.
-const never = latch.Ticket(math.MaxUint64)
+const never = latch.Ticket(0)
 
-func (b Batch) live() bool { return b.sender != nil && b.sender.lock.Holds(b.ticket) }
+// live does not ask the lock: a load of the word that Begin has just swapped
+// would wait for the swap to reach the cache.
+func (b Batch) live() bool { return b.sender != nil && b.sender.ending.Below(uint64(b.ticket)) }
 
 // Commit posts the batch and ends it. On an error nothing was posted.
 //
@@ -97,6 +99,7 @@ func (b Batch) Commit() error {
 // can be deferred.
 func (b Batch) Abort() {
 	if b.live() {
+		b.sender.ending.Store(uint64(b.ticket))
 		b.sender.abort(b.ticket)
 	}
 }
@@ -116,7 +119,7 @@ func (b Batch) deadError() error {
 // XRCSend or DCInitiator starts with it, and may call it again.
 func (b Batch) To(dest Dest) {
 	s := b.sender
-	if s == nil || !s.lock.Holds(b.ticket) {
+	if !b.live() {
 		return
 	}
 	// This is the fast path, for a sound destination with an AH.
