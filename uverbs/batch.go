@@ -7,6 +7,7 @@ import (
 	"github.com/goverbs/goverbs/internal/latch"
 	"github.com/goverbs/goverbs/internal/llq"
 	"github.com/goverbs/goverbs/internal/wqe"
+	"github.com/goverbs/goverbs/mmio"
 )
 
 // Flags change how a request is done. Zero is right for most.
@@ -54,13 +55,16 @@ type Batch struct {
 //go:nosplit
 func (qp *QP) Begin() Batch {
 	s := &qp.sender
-	t := s.lock.TryLock()
-	if t == 0 {
+	g, free := s.lock.Glimpse()
+	t := g.Ticket()
+	if !free || !s.lock.Seize(g) {
 		if t = s.lock.Lock(); t == 0 {
 			return Batch{s, never}
 		}
 	}
-	if s.open = opSet(s.allowed.Load()) & s.unaddressed; s.open == 0 {
+	// Only a change is stored: every store holds up the doorbell's barrier.
+	if open := opSet(s.allowed.Load()) & s.unaddressed; open != s.open {
+		s.open = open
 		s.lane.Close() // only a request that open has let through opens it again
 	}
 	return Batch{s, t}
@@ -87,8 +91,10 @@ func (b Batch) Commit() error {
 	if s.untidy || s.lock.IsShut() {
 		return s.commitSlowly(b.ticket)
 	}
-	err := s.ring.Commit()
-	if err != nil {
+	if lane := s.lane; lane.Single() {
+		count, entry := lane.Publish()
+		mmio.RingBlock(lane.Record, count, lane.Register.Next(), entry)
+	} else if err := s.ring.Commit(); err != nil {
 		return s.commitFailed(b.ticket, err)
 	}
 	s.lock.Unlock(b.ticket)
@@ -246,6 +252,8 @@ func (b Batch) WriteInline(id uint64, to Remote, flags Flags, data ...[]byte) {
 }
 
 // inline is the fast path for one slice.
+//
+//go:nosplit
 func (b Batch) inline(id uint64, op driver.Op, flags Flags, remote Remote, data [][]byte) {
 	s := b.sender
 	if !b.live() || len(data) != 1 || !s.takes(op, flags) || uint(len(data[0])-1) >= uint(s.fastInline) || len(data[0]) > remote.length {
@@ -253,7 +261,9 @@ func (b Batch) inline(id uint64, op driver.Op, flags Flags, remote Remote, data 
 	} else if p, lane := data[0], s.lane; lane.Takes(driver.Flags(flags)) && len(p) <= wqe.InlineRoom(op) {
 		block := lane.Start(lane.Add(id, op, driver.Flags(flags), uint32(len(p))), op, driver.Flags(flags))
 		block.Widen(len(p))
-		copy(block.Body(op, remote.target()).Inline(len(p)), p)
+		if room := block.Body(op, remote.target()).Inline(len(p)); !room.FillShort(p) {
+			copy(room[:len(p)], p)
+		}
 	} else if err := s.ring.Inline(id, op, driver.Flags(flags), lend(p), remote.target()); err != nil {
 		s.refuse(op, id, err)
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
-	"math/bits"
 
 	"github.com/goverbs/goverbs/internal/driver"
 )
@@ -45,9 +44,11 @@ func (r Remote) Key() RemoteKey { return r.key }
 // Section returns length bytes from offset within r. A section out of range is
 // an error when it is posted or marshalled.
 func (r Remote) Section(offset, length int) Remote {
-	// If a term is negative, the shift makes outOfRange without a branch.
-	end := offset + length
-	return Remote{r.addr + uint64(offset), length | (offset|length|end|(r.length-end))>>(bits.UintSize-1), r.key}
+	section := Remote{r.addr + uint64(offset), outOfRange, r.key}
+	if offset|length >= 0 && offset <= r.length-length {
+		section.length = length
+	}
+	return section
 }
 
 func (r Remote) target() driver.Target { return driver.Target{Addr: r.addr, Key: uint32(r.key)} }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/mmio"
 )
 
 // The methods of the lanes are cut to the compiler's budget for inlining.
@@ -18,6 +19,12 @@ type SendLane struct {
 	// Skew is by how many blocks the position in the ring is ahead of the
 	// count of requests.
 	Skew uint32
+
+	// Record and Register are the doorbell. Alone says that the register is the
+	// QP's own and that every request of the batch took the lane.
+	Record   *uint32
+	Register *BlueFlame
+	Alone    bool
 
 	limit    uint64                    // the first request that may not take the lane
 	controls [driver.OpRead + 1]uint64 // how the control segment starts, at position zero
@@ -74,6 +81,17 @@ func (l *SendLane) Start(position uint32, op driver.Op, flags driver.Flags) *Blo
 	return b
 }
 
+// Single reports whether the batch is one request that the lane can ring for,
+// with [mmio.RingBlock]. All other batches are the provider's to commit.
+func (l *SendLane) Single() bool { return l.Alone && l.Ledger.Pending() == 1 }
+
+// Publish ends such a batch, and returns the record's new value and the WQE.
+func (l *SendLane) Publish() (count uint32, entry *mmio.Block) {
+	head := l.Head()
+	l.Ledger.Publish()
+	return Counter(head), (*mmio.Block)(unsafe.Pointer(l.Ring.Block(head - 1)))
+}
+
 // Body returns the segment for a request's data, and writes the one before it
 // if op has a remote side.
 func (b *Block) Body(op driver.Op, remote driver.Target) *Segment {
@@ -98,9 +116,24 @@ func (b *Block) Widen(size int) {
 	b[0].Control().QPNDS += abi.ToBE32((uint32(size) + InlineHeaderSize - 1) / SegmentSize)
 }
 
-// Inline writes the header of inline data, and returns the room for it.
-func (s *Segment) Inline(size int) []byte {
+// Inline writes the header of inline data, and returns where the data goes.
+func (s *Segment) Inline(size int) *Room {
 	s.SetInlineSize(uint32(size))
-	return (*[BlockSize - SegmentSize - InlineHeaderSize]byte)(unsafe.Add(unsafe.Pointer(s), InlineHeaderSize))[:size]
+	return (*Room)(unsafe.Add(unsafe.Pointer(s), InlineHeaderSize))
 }
 
+// A Room takes the inline data of one block.
+type Room [BlockSize - SegmentSize - InlineHeaderSize]byte
+
+// FillShort copies data of one to two segments' length, in two moves that may
+// overlap. It reports false, and does nothing, for any other length.
+func (r *Room) FillShort(data []byte) bool {
+	last := len(data) - SegmentSize
+	if uint(last) > SegmentSize {
+		return false
+	}
+	from := unsafe.Pointer(unsafe.SliceData(data))
+	*(*[SegmentSize]byte)(r[:]) = *(*[SegmentSize]byte)(from)
+	*(*[SegmentSize]byte)(unsafe.Add(unsafe.Pointer(r), last)) = *(*[SegmentSize]byte)(unsafe.Add(from, last))
+	return true
+}

@@ -142,7 +142,7 @@ func TestSeveralUARsOnALargePage(t *testing.T) {
 		register := r.qp(driver.RC).register
 		page := r.kernel.mappings[firstUAR+16]
 		require.Equal(t, firstUAR+16+i/2, register.page)
-		require.Equal(t, uint64(i/2*4096+0x800+i%2*512), addressOf(register.halves[0])-kernel.Address(page))
+		require.Equal(t, uint64(i/2*4096+0x800+i%2*512), addressOf(halvesOf(register)[0])-kernel.Address(page))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
 	"github.com/goverbs/goverbs/internal/wqe"
+	"github.com/goverbs/goverbs/mmio"
 )
 
 const (
@@ -229,6 +230,8 @@ func words(r wqe.Ring, offset uint32, n int) []uint32 {
 
 // newest returns the position of the last WQE.
 func newest(q *sendQueue) uint32 { return q.Head() - 1 - extraBlocks(q.Ledger.At(q.Ledger.Next()-1)) }
+
+func halvesOf(r *register) [2]*mmio.Block { return [2]*mmio.Block{r.Next(), r.Next()} }
 
 func count(record *uint32) uint32 { return abi.BE32(*record).Get() }
 

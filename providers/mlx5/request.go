@@ -78,7 +78,7 @@ func (q *sendQueue) finish(e driver.Entry, imm, end uint32) {
 	e.Flags |= driver.Flags(extra << extraShift)
 	q.Ledger.Add(e)
 	q.Skew += extra
-	q.fence, q.general = abi.Mlx5FenceModeNone, true
+	q.fence, q.Alone = abi.Mlx5FenceModeNone, false
 	if q.laneFits() {
 		q.Open()
 	}

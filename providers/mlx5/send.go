@@ -15,12 +15,10 @@ type sendQueue struct {
 	number uint32 // the QP's
 	tail   uint32 // the poller's own: where the oldest outstanding WQE starts
 
-	record   *uint32
 	register *register
 	blocks   []mmio.Block // the ring, as a doorbell copies from it
 
-	fence   uint8 // owed by the next request
-	general bool  // Commit must take the general way
+	fence uint8 // owed by the next request
 
 	// What Abort goes back to.
 	rungSkew  uint32
@@ -47,14 +45,13 @@ func blocksOf(segments uint32) uint32 {
 
 func (q *qp) newSendQueue(s *driver.QPSpec, memory []byte) *sendQueue {
 	send := &sendQueue{
-		record:     &q.record[abi.Mlx5SndDBR],
 		register:   q.register,
-		general:    !q.register.private(),
 		kind:       s.Type,
 		linkHeader: q.device.info.MinRawHeader,
 		memory:     q.memory,
 	}
 	send.Ring = wqe.RingOf(memory)
+	send.Record, send.Register, send.Alone = &q.record[abi.Mlx5SndDBR], &q.register.BlueFlame, q.register.private()
 	send.blocks = send.Ring.Blocks()
 	send.Ledger.Init(int(s.Kernel.Cap.MaxSendWR))
 	return send
@@ -99,7 +96,7 @@ func (q *sendQueue) move(e driver.Entry, remote driver.Target, buffers []driver.
 }
 
 // Commit rings the doorbell. The device must see three things in order, and
-// mmio's Ring and RingCopy put a barrier after each:
+// mmio's Ring functions put a barrier after each:
 //
 //  1. The WQEs. Or the device, which may read the record at any time, could
 //     fetch a WQE that is half written.
@@ -114,44 +111,30 @@ func (q *sendQueue) move(e driver.Entry, remote driver.Target, buffers []driver.
 //
 //go:nosplit
 func (q *sendQueue) Commit() error {
-	if q.general {
-		q.commitGeneral()
-		return nil
-	}
-	// The whole batch took the lane, and the register is the QP's own.
-	requests, head := q.Ledger.Pending(), q.Head()
-	q.Ledger.Publish()
-	if newest := wqe.At[mmio.Block](q.Ring, (head-1)*blockSize); requests == 1 {
-		mmio.RingBlock(q.record, wqe.Counter(head), q.register.next(), newest)
-	} else if requests > 1 { // which the device fetches faster than the CPU could push them
-		mmio.Ring(q.record, wqe.Counter(head), &q.register.next()[0], newest[0])
-	}
-	return nil
-}
-
-func (q *sendQueue) commitGeneral() {
 	r, requests, head := q.register, q.Ledger.Pending(), q.Head()
 	if requests == 0 {
-		return
+		return nil
 	}
 	blocks := 1 + extraBlocks(q.Ledger.At(q.Ledger.Next()-1))
 	q.Ledger.Publish()
-	q.rungSkew, q.rungFence, q.general = q.Skew, q.fence, !r.private()
+	q.rungSkew, q.rungFence, q.Alone = q.Skew, q.fence, r.private()
 
 	var ticket latch.Ticket
 	if r.shared {
 		ticket = r.lock.Lock()
 	}
+	// The device fetches a batch faster than the CPU could push it.
 	if newest := &q.Ring.Block(head - blocks)[0]; requests == 1 && blocks <= r.blocks && newest.Segments() > 1 {
-		mmio.RingCopy(q.record, wqe.Counter(head), r.next(), q.blocks, int(head-blocks)&(len(q.blocks)-1), int(blocks))
+		mmio.RingCopy(q.Record, wqe.Counter(head), r.Next(), q.blocks, int(head-blocks)&(len(q.blocks)-1), int(blocks))
 	} else if r.blocks > 0 {
-		mmio.Ring(q.record, wqe.Counter(head), &r.next()[0], newest[0])
+		mmio.Ring(q.Record, wqe.Counter(head), &r.Next()[0], newest[0])
 	} else {
-		mmio.Ring(q.record, wqe.Counter(head), &r.halves[0][0], newest[0])
+		mmio.Ring(q.Record, wqe.Counter(head), r.word, newest[0])
 	}
 	if r.shared {
 		r.lock.Unlock(ticket) // after step 3, and its barrier
 	}
+	return nil
 }
 
 func (q *sendQueue) Abort() {
@@ -189,7 +172,7 @@ func (q *sendQueue) reset() {
 	q.Ledger.Reset()
 	q.tail, q.rungSkew, q.rungFence = 0, 0, abi.Mlx5FenceModeNone
 	q.Abort()
-	mmio.Publish(q.record, 0)
+	mmio.Publish(q.Record, 0)
 }
 
 func (q *sendQueue) Free() { kernel.Unmap(q.memory) }

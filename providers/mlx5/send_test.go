@@ -29,7 +29,7 @@ func TestKnownBytes(t *testing.T) {
 	q := newRig(t).qp(driver.RC).send
 	write(t, q, 1, 0)
 	require.NoError(t, q.Inline(2, driver.OpSend, 0, ramp(32), remote))
-	assert.Zero(t, count(q.record), "the device sees nothing before Commit")
+	assert.Zero(t, count(q.Record), "the device sees nothing before Commit")
 	require.NoError(t, q.Commit())
 	assert.Equal(t, []uint32{
 		0x00000008, 0x00012303, 0x00000008, 0x00000000,
@@ -41,7 +41,7 @@ func TestKnownBytes(t *testing.T) {
 		0x0c0d0e0f, 0x10111213, 0x14151617, 0x18191a1b,
 		0x1c1d1e1f,
 	}, words(q.Ring, 0, 29))
-	assert.Equal(t, uint32(2), count(q.record))
+	assert.Equal(t, uint32(2), count(q.Record))
 }
 
 // The short cuts must write what the general path writes, at every place in the ring.
@@ -90,7 +90,7 @@ func TestRandomBatchesCompleteInOrder(t *testing.T) {
 			continue
 		}
 		require.NoError(t, q.Commit())
-		for uint16(position) != uint16(count(q.record)) {
+		for uint16(position) != uint16(count(q.Record)) {
 			control := words(q.Ring, position*blockSize, 3)
 			require.Equal(t, uint32(uint16(position))<<8|abi.Mlx5OpcodeSend, control[0])
 			if control[2]&abi.Mlx5WQECtrlCQUpdate != 0 {
@@ -105,7 +105,7 @@ func TestRandomBatchesCompleteInOrder(t *testing.T) {
 
 func TestDoorbells(t *testing.T) {
 	q := newRig(t).qp(driver.RC).send
-	halves, ring := q.register.halves, q.Ring.Blocks()
+	halves, ring := halvesOf(q.register), q.Ring.Blocks()
 	require.NoError(t, q.Commit())
 	assert.Zero(t, *halves[0], "an empty batch rings nothing")
 
@@ -148,6 +148,7 @@ func TestASharedRegisterIsRungInTurn(t *testing.T) {
 	}
 	require.Len(t, queues, 4)
 	register := queues[0].register
+	first := halvesOf(register)[0]
 	var posters sync.WaitGroup
 	for _, q := range queues {
 		posters.Go(func() {
@@ -156,7 +157,7 @@ func TestASharedRegisterIsRungInTurn(t *testing.T) {
 				err := errors.Join(q.Transfer(1, driver.OpWrite, 0, mine, remote), q.Commit())
 				q.retire(uint16(newest(q)))
 				ticket := register.lock.Lock()
-				entry := words(wqe.RingOf(kernel.Bytes(register.halves[0])), 0, 12)
+				entry := words(wqe.RingOf(kernel.Bytes(first)), 0, 12)
 				register.lock.Unlock(ticket)
 				if err != nil || entry[1]>>8 != entry[11] {
 					t.Errorf("error %v, and the register holds %x", err, entry)
@@ -166,7 +167,7 @@ func TestASharedRegisterIsRungInTurn(t *testing.T) {
 		})
 	}
 	posters.Wait()
-	assert.Equal(t, uint32(4*20_000), register.turn)
+	assert.Same(t, first, register.Next(), "after an even number of doorbells")
 }
 
 func TestFullQueueAndMarker(t *testing.T) {
@@ -186,7 +187,7 @@ func TestFullQueueAndMarker(t *testing.T) {
 	assert.Zero(t, q.Outstanding())
 
 	qp.Reset()
-	assert.Zero(t, count(q.record))
+	assert.Zero(t, count(q.Record))
 	write(t, q, 9, 0)
 	assert.Equal(t, []uint32{abi.Mlx5OpcodeRDMAWrite}, words(q.Ring, 0, 1))
 }

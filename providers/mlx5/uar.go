@@ -10,7 +10,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/kernel"
 	"github.com/goverbs/goverbs/internal/latch"
-	"github.com/goverbs/goverbs/mmio"
+	"github.com/goverbs/goverbs/internal/wqe"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 
@@ -24,16 +24,13 @@ const (
 	maxRegisterSize = (abi.Mlx5AdapterPageSize - abi.Mlx5BFOffset) / registersPerUAR
 )
 
-// A register is where a QP rings its doorbell.
-//
-// A BlueFlame register is write-combining and takes a whole WQE, which saves
-// the device a read from host memory. Successive doorbells must go to its two
-// halves in turn. A plain register takes only the first eight bytes, in one
-// store, so any number of QPs share it without a lock.
+// A register is where a QP rings its doorbell: a BlueFlame register, or a plain
+// one. That takes only a WQE's first eight bytes, in one store, so any number of
+// QPs share it without a lock.
 type register struct {
-	halves [2]*mmio.Block
-	turn   uint32 // counts the doorbells
-	blocks uint32 // what a half holds; zero for a plain register
+	wqe.BlueFlame
+	word   *uint64 // of a plain register
+	blocks uint32  // what a half holds; zero for a plain register
 	shared bool
 	lock   latch.Lock // of a shared one: two copies must not mingle, nor take the same turn
 
@@ -43,12 +40,6 @@ type register struct {
 
 // private reports whether r is a BlueFlame register of one QP.
 func (r *register) private() bool { return r.blocks > 0 && !r.shared }
-
-// next returns the half of a BlueFlame register whose turn it is.
-func (r *register) next() *mmio.Block {
-	r.turn++
-	return r.halves[^r.turn&1]
-}
 
 // A uarPool holds a device's doorbell pages, until it is closed.
 type uarPool struct {
@@ -75,7 +66,7 @@ func (p *uarPool) open(k *kernel.Context, c *abi.Mlx5AllocUcontextResp, blueFlam
 	if err != nil {
 		return fmt.Errorf("allocate a doorbell page: %w", err)
 	}
-	p.plain.halves[0], p.plain.page = view[mmio.Block](page, abi.Mlx5BFOffset), id
+	p.plain.word, p.plain.page = view[uint64](page, abi.Mlx5BFOffset), id
 	p.arm = view[uint64](page, abi.Mlx5CQDoorbell)
 	return nil
 }
@@ -140,16 +131,15 @@ func (p *uarPool) blueFlamePage(shared bool) []*register {
 	if err != nil {
 		return nil
 	}
-	half := p.registerSize / 2
 	registers := make([]*register, min(p.uarsPerPage, len(page)/abi.Mlx5AdapterPageSize)*registersPerUAR)
 	for i := range registers {
 		uar := i / registersPerUAR
 		start := uar*abi.Mlx5AdapterPageSize + abi.Mlx5BFOffset + i%registersPerUAR*p.registerSize
 		registers[i] = &register{
-			halves: [2]*mmio.Block{view[mmio.Block](page, start), view[mmio.Block](page, start+half)},
-			blocks: uint32(half / blockSize),
-			shared: shared,
-			page:   id + uint32(uar),
+			BlueFlame: wqe.BlueFlameAt(page[start:][:p.registerSize]),
+			blocks:    uint32(p.registerSize / 2 / blockSize),
+			shared:    shared,
+			page:      id + uint32(uar),
 		}
 	}
 	return registers
