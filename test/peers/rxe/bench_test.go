@@ -39,8 +39,8 @@ func BenchmarkRxe(b *testing.B) {
 		const window = 4
 		compare(b, large, 4*window, streaming[*goEnd](1, window), streaming[*cEnd](1, window))
 	})
-	b.Run("roundtrip/polled", func(b *testing.B) { compare(b, small, 16, (*goEnd).volley, (*cEnd).volley) })
-	b.Run("roundtrip/event", func(b *testing.B) { compare(b, small, 32, sleeping[*goEnd](b), sleeping[*cEnd](b)) })
+	b.Run("roundtrip/polled", func(b *testing.B) { compare(b, small, 128, (*goEnd).volley, (*cEnd).volley) })
+	b.Run("roundtrip/event", func(b *testing.B) { compare(b, small, 64, sleeping[*goEnd](b), sleeping[*cEnd](b)) })
 }
 
 // A work does n operations between two ends.
@@ -90,7 +90,7 @@ func compare(b *testing.B, size, ops int, ours work[*goEnd], theirs work[*cEnd])
 		}}
 	}
 	versus.Match{
-		Ops: ops, WarmUp: 3,
+		Ops: ops, WarmUp: 1,
 		Ours:      side("", func(n int) error { return ours(goA, goB, n) }),
 		Baselines: []versus.Side{side("libibverbs", func(n int) error { return theirs(cA, cB, n) })},
 	}.Run(b)
