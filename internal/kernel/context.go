@@ -68,12 +68,12 @@ func (c *Context) write(command writeCommand, in, out []byte, p Payload) error {
 // A Prepared command is encoded once and sent without allocating, by one
 // goroutine at a time.
 type Prepared struct {
-	file    File
+	send    func(request []byte) error
 	request []byte
 }
 
 // Send sends the command.
-func (p Prepared) Send() error { return p.file.Ioctl(p.request) }
+func (p Prepared) Send() error { return p.send(p.request) }
 
 func (c *Context) prepare(command writeCommand, in, out []byte) (Prepared, error) {
 	request, err := ioctl.Command{
@@ -83,7 +83,10 @@ func (c *Context) prepare(command writeCommand, in, out []byte) (Prepared, error
 	if err != nil {
 		return Prepared{}, err
 	}
-	return Prepared{c.file, request.Bytes()}, nil
+	if f, ok := c.file.(interface{ ioctlNow(request []byte) error }); ok && isBrief(command) {
+		return Prepared{f.ioctlNow, request.Bytes()}, nil
+	}
+	return Prepared{c.file.Ioctl, request.Bytes()}, nil
 }
 
 // ContextInfo is the answer to GetContext.

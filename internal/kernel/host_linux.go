@@ -8,10 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 
@@ -50,6 +52,48 @@ func (f deviceFile) Ioctl(request []byte) error {
 			return errno
 		}
 	}
+}
+
+// isBrief reports whether a command returns too soon to hold up the collector.
+// An older rxe sends packets from within its doorbell, for milliseconds.
+func isBrief(command writeCommand) bool {
+	return command == abi.CmdReqNotifyCQ || command == abi.CmdPostSend && doorbellOnlyQueues()
+}
+
+var doorbellOnlyQueues = sync.OnceValue(func() bool {
+	var name unix.Utsname
+	return unix.Uname(&name) == nil && releaseAtLeast(unix.ByteSliceToString(name.Release[:]), 6, 12)
+})
+
+func releaseAtLeast(release string, major, minor int) bool {
+	var has [2]int
+	_, err := fmt.Sscanf(release, "%d.%d", &has[0], &has[1])
+	return err == nil && (has[0] > major || has[0] == major && has[1] >= minor)
+}
+
+// ioctlNow is Ioctl for a brief command. It keeps the scheduler out of it: an
+// ordinary system call wakes the runtime's monitor thread, which costs a round
+// trip more than the call does.
+func (f deviceFile) ioctlNow(request []byte) error {
+	_, _, errno := unix.RawSyscall(unix.SYS_IOCTL, uintptr(f), ioctl.Number, uintptr(unsafe.Pointer(&request[0])))
+	switch errno {
+	case 0:
+		return nil
+	case unix.EINTR:
+		return f.Ioctl(request)
+	default:
+		return errno
+	}
+}
+
+// readNow does the same for a file that does not block. It is not done if the
+// file has nothing.
+func readNow(fd uintptr, buf []byte) (n int, done bool, err error) {
+	count, _, errno := unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)))
+	if errno != 0 {
+		return 0, errno != unix.EAGAIN, errno
+	}
+	return int(count), true, nil
 }
 
 func (f deviceFile) Mmap(offset int64, size int, prot Protection) ([]byte, error) {
