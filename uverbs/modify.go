@@ -83,9 +83,19 @@ func (qp *QP) modify(attr *QPAttr, trim bool) error {
 // currentState asks the kernel, since a failure moves a QP without notice.
 func (qp *QP) currentState() QPState {
 	if k, err := qp.object.dev.kernel.QueryQP(qp.handle.Handle(), kernel.MaskState); err == nil {
-		qp.setState(QPState(k.State))
+		qp.observe(QPState(k.State))
 	}
 	return qp.knownState()
+}
+
+// observe takes note of a state that the kernel has reported. The provider hears
+// of a failure as a move to ERR, so that it flushes what is posted from now on.
+func (qp *QP) observe(state QPState) {
+	if state == StateError && qp.knownState() != StateError && qp.config.RecvDepth > 0 {
+		// The state is ERR whether or not this works.
+		_ = qp.transition(&kernel.QPAttr{Mask: kernel.MaskState, State: kernel.StateError})
+	}
+	qp.setState(state)
 }
 
 // encodeRoute adds the path and the MTU.
@@ -192,7 +202,7 @@ func (qp *QP) Query() (attr QPAttr, err error) {
 		}
 		k, err := qp.object.dev.kernel.QueryQP(qp.handle.Handle(), mask)
 		if err == nil {
-			qp.setState(QPState(k.State))
+			qp.observe(QPState(k.State))
 			attr = decode(&k)
 		}
 		return err

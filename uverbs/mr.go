@@ -190,6 +190,9 @@ func (mr *MR) reregister(change MRChange) error {
 		spec.IOVA = old.addr
 	}
 	registered, err := d.kernel.ReregisterMR(mr.handle, change.parts(), spec)
+	if errors.Is(err, syscall.EACCES) {
+		return explainf(ErrNotSupported, err, "the memory was pinned read-only, and cannot gain a right to write; register it anew")
+	}
 	if err != nil {
 		return d.explainRegister(err, spec)
 	}

@@ -18,8 +18,8 @@ type rank uint8
 
 const (
 	rankFlow rank = iota
+	rankMW // rxe keeps the QP that bound it
 	rankQP
-	rankMW
 	rankAH
 	rankSRQ
 	rankCQ

@@ -31,7 +31,7 @@ type Path struct {
 	// port, and thereby one of several equal routes.
 	FlowLabel    uint32
 	TrafficClass uint8 // DSCP and ECN
-	HopLimit     uint8 // 64 if zero; for a connection on Ethernet, the kernel puts the route's in its place
+	HopLimit     uint8 // 64 if zero; on Ethernet, the kernel may put the IP route's in its place
 
 	ServiceLevel uint8
 	PathBits     uint8 // which of the port's LIDs to send from

@@ -214,14 +214,9 @@ func (qp *QP) Close() error { return qp.object.close() }
 
 func (qp *QP) destroy() error {
 	d := qp.object.dev
-	qp.sender.shut()
-	qp.receiver.lock.Retire()
-	if err := qp.leaveAll(); err != nil {
-		return err
-	}
 	d.numbers.Lock()
 	defer d.numbers.Unlock()
-	if err := destroyed(qp.handle.Destroy()); err != nil {
+	if err := qp.destroyHandle(); err != nil {
 		return err
 	}
 	if qp.attached {
@@ -233,6 +228,31 @@ func (qp *QP) destroy() error {
 	qp.handle.Release()
 	qp.sender.release()
 	return nil
+}
+
+// destroyHandle holds both queues until the kernel has agreed, and only then
+// shuts them, so that a refusal leaves the QP usable. An open batch cannot be
+// waited for, and is ended either way.
+func (qp *QP) destroyHandle() error {
+	send, recv := &qp.sender, &qp.receiver.lock
+	if t := send.lock.TryLock(); t != 0 {
+		defer send.unlock(t)
+	} else {
+		send.shut()
+	}
+	defer recv.Unlock(recv.Lock())
+	if err := qp.leaveAll(); err != nil {
+		return err
+	}
+	err := destroyed(qp.handle.Destroy())
+	if errors.Is(err, syscall.EBUSY) {
+		return explainf(ErrBusy, err, "a memory window of type 2 that it bound is still valid; invalidate or close the window first")
+	}
+	if err == nil {
+		send.lock.Shut()
+		recv.Shut()
+	}
+	return err
 }
 
 // takeCompletions removes the QP's completions from its CQs, which are locked.
