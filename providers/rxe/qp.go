@@ -87,7 +87,16 @@ func (q *qp) Modify(attr *kernel.QPAttr) error {
 		return err
 	}
 	q.failed.Store(attr.MovesTo(kernel.StateError))
-	return nil
+	if !attr.MovesTo(kernel.StateRTS) || q.send.Outstanding() == 0 {
+		return nil
+	}
+	// Linux 6.1 does not by itself resume a queue that was paused. The
+	// queue's own command may be in use by a batch.
+	doorbell, err := q.kernel.PrepareDoorbell(q.handle)
+	if err != nil {
+		return err
+	}
+	return doorbell.Send()
 }
 
 // flushReceives ends receives that were posted after the QP entered the error
