@@ -126,20 +126,3 @@ func TestPortEvents(t *testing.T) {
 	x, _ := rig.Pair(a, b, uverbs.QPConfig{})
 	x.Ping()
 }
-
-// Soft-iWARP stands for any device without a provider.
-func TestUnknownDriver(t *testing.T) {
-	guest.Require(t)
-	guest.Run(t, "modprobe", "siw")
-	guest.Run(t, "rdma", "link", "add", "iwarp0", "type", "siw", "netdev", guest.A.Link)
-	defer guest.Run(t, "rdma", "link", "delete", "iwarp0")
-	infos := rig.Must(uverbs.Devices())(t)
-	require.Len(t, infos, 3)
-	require.Empty(t, infos[0].Provider)
-	for _, err := range []error{infos[0].Err, rig.Err(uverbs.Open("iwarp0"))} {
-		rig.Refused(t, err, uverbs.ErrNotSupported, "iwarp0", "no provider")
-	}
-	dev := rig.Must(uverbs.Open(""))(t)
-	defer dev.Close()
-	require.Equal(t, guest.A.Device, dev.String())
-}

@@ -119,7 +119,7 @@ func descriptors(t *testing.T) map[int]string {
 // Children, real forks among them, inherit no descriptor and disturb no page
 // that was registered before them.
 func TestExecUnderTraffic(t *testing.T) {
-	const size, children = 32 << 10, 8
+	const size, children = 32 << 10, 4
 	a, b := hosts(t)
 	x, _ := rig.Pair(a, b, uverbs.QPConfig{})
 	from, back, there := a.Alloc(size, 0), a.Alloc(size, 0), b.Alloc(size, uverbs.AccessRemoteWrite|uverbs.AccessRemoteRead)

@@ -3,6 +3,8 @@
 package rxe
 
 import (
+	"errors"
+	"net/netip"
 	"runtime"
 	"testing"
 	"unsafe"
@@ -10,14 +12,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/goverbs/goverbs/test/internal/conformance"
 	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-// forbid makes a system call fail with EPERM in this process, for good, where
-// whether its first argument is one of the listed equals listedFail.
+// forbid makes a system call fail with EPERM in this process, for good: for the
+// listed values of its first argument or, without listedFail, for all others.
 func forbid(t *testing.T, call uint32, listedFail bool, listed ...uint32) {
 	t.Helper()
 	const (
@@ -57,8 +58,8 @@ func TestWithoutNetlink(t *testing.T) {
 	})
 }
 
-// The tests chosen use every kind of object, and no write(2) but to the
-// standard streams and the runtime's own eventfd succeeds.
+// Every kind of object works where write(2) fails, but for the standard streams
+// and the runtime's own eventfd.
 func TestWithoutWrite(t *testing.T) {
 	guest.Require(t)
 	guest.Child{}.Run(t, func() {
@@ -71,6 +72,16 @@ func TestWithoutWrite(t *testing.T) {
 		}
 		forbid(t, unix.SYS_WRITE, false, allowed...)
 		require.ErrorIs(t, rig.Err(unix.Write(unix.Stdin, nil)), unix.EPERM)
-		conformance.Run(t, conformance.Target{Provider: "rxe", Device: guest.A.Device, Subjects: []string{"Lifetime"}})
+		a, b := open(t)
+		srq := rig.Must(b.PD.CreateSRQ(uverbs.SRQConfig{}))(t)
+		x, y := a.End(uverbs.QPConfig{}), b.End(uverbs.QPConfig{SRQ: srq})
+		rig.Connect(x, y, uverbs.ConnectOptions{})
+		x.SendCQ.Ready() // arms it
+		require.NoError(t, errors.Join(x.SendCQ.Resize(1000), srq.Resize(1000), srq.SetLimit(1), rig.Err(srq.Query()), rig.Err(x.QP.Query())))
+		require.NoError(t, rig.Must(a.PD.AllocMW(uverbs.MWType2))(t).Close())
+		transfer(t, x, 1, 10000)
+		datagrams, _ := rig.Pair(a, b, uverbs.QPConfig{Type: uverbs.UD})
+		require.NoError(t, datagrams.QP.Join(uverbs.Path{GID: netip.MustParseAddr("239.255.47.91")}))
+		datagrams.Ping()
 	})
 }

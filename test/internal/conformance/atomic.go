@@ -110,12 +110,20 @@ func atomicRefused(e *env) {
 	rig.Untouched(e, target.Bytes())
 }
 
+// An atomic needs the right of both the MR and the QP, and the MR's key.
 func atomicDenied(e *env) {
-	x, y := e.pair(uverbs.QPConfig{})
-	target, result := y.Alloc(wordSize, remoteAccess), x.Alloc(wordSize, 0)
-	x.Post(func(b uverbs.Batch) { b.FetchAdd(1, target.Remote(), 1, 0, result.Local()) })
-	x.Failed(1, uverbs.OpFetchAdd, uverbs.StatusRemoteAccess)
-	rig.Untouched(e, target.Bytes())
+	open, result := e.b.Alloc(wordSize, uverbs.AccessRemoteAtomic), e.a.Alloc(wordSize, 0)
+	guarded := rig.Must(e.b.PD.Register(open.Bytes(), remoteAccess))(e)
+	for at, cfg := range map[uverbs.Remote]uverbs.QPConfig{
+		guarded.Remote(): {},
+		open.Remote():    {Access: uverbs.Set(remoteAccess)},
+		uverbs.NewRemote(open.Remote().Addr(), wordSize, unusable.Key()): {},
+	} {
+		x, _ := e.pair(cfg)
+		x.Post(func(b uverbs.Batch) { b.FetchAdd(1, at, 1, 0, result.Local()) })
+		x.Failed(1, uverbs.OpFetchAdd, uverbs.StatusRemoteAccess, uverbs.StatusRemoteInvalidRequest)
+		rig.Untouched(e, open.Bytes())
+	}
 }
 
 func atomicWrite(e *env) {
