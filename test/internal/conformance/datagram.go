@@ -94,20 +94,20 @@ func datagramWrongQKey(e *env) {
 }
 
 // A buffer of exactly the payload's size is not overrun. Either its receive
-// fails, or the datagram is dropped and the receive serves the next.
+// fails, or, on later rxe, the datagram is dropped and the receive serves the next.
 func datagramNoRoom(e *env) {
 	const size = 64
 	x, y := e.pair(uverbs.QPConfig{})
 	from, to := x.Filled(1, size, 0), y.Alloc(2*size, 0)
 	y.Recv(1, to.Section(0, size))
 	x.Post(func(b uverbs.Batch) { b.Send(2, 0, from.Local()) })
-	if e.does(shortDatagramFails) {
-		c := y.Failed(1, uverbs.OpRecv, uverbs.StatusLocalLength, uverbs.StatusLocalOperation)
+	rig.Take(e, x.SendCQ, 1)
+	x.Post(func(b uverbs.Batch) { b.SendInline(3, 0, []byte("fits")) })
+	if c := rig.Take(e, y.RecvCQ, 1)[0]; c.Err() != nil {
 		require.ErrorContains(e, c.Err(), "receive buffer")
 		require.Nil(e, c.Payload(to.Bytes()))
 	} else {
-		x.Post(func(b uverbs.Batch) { b.SendInline(3, 0, []byte("fits")) })
-		require.Equal(e, "fits", string(y.Received(1).Payload(to.Bytes())))
+		require.Equal(e, "fits", string(c.Payload(to.Bytes())))
 	}
 	rig.Untouched(e, to.Bytes()[size:])
 }

@@ -233,7 +233,7 @@ func memoryRefused(e *env) {
 		{rig.Err(pd.Alloc(math.MaxInt, 0)), "Size"},
 		{rig.Err(pd.Register(buf, 1<<29)), "0x20000000"},
 		{rig.Err(pd.Register(buf, uverbs.AccessZeroBased)), "ZeroBased"},
-		{rig.Err(pd.Register(guarded, 0)), "mapped"},
+		{rig.Err(pd.Register(guarded, uverbs.AccessLocalWrite)), "mapped"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Buffer: buf, Size: 64})), "Size"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Size: 64, Placement: 9})), "Placement"},
 	} {

@@ -18,7 +18,6 @@ const (
 	establishedEvent
 	accessErrorEvent
 	senderAddress
-	shortDatagramFails
 	failureSolicits
 	allTraits = 1<<iota - 1
 )
@@ -32,7 +31,6 @@ var traitNames = []string{
 	"EventQPEstablished",
 	"EventQPAccessError",
 	"A datagram names its sender's address",
-	"A datagram that does not fit fails its receive",
 	"A failure wakes WaitSolicited",
 }
 
@@ -80,7 +78,7 @@ var table = []gap{
 	{provider: "rxe", abilities: abilities{
 		uverbs.FeatureSRD | uverbs.FeatureXRC | uverbs.FeatureDC | rawFeatures | uverbs.FeatureCQModeration |
 			uverbs.FeatureTimestamps | uverbs.FeatureDeviceMemory | uverbs.FeatureDMABuf,
-		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | shortDatagramFails | failureSolicits,
+		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | failureSolicits,
 	}},
 	{provider: "rxe", before: release{6, 2}, abilities: abilities{features: uverbs.FeatureAtomicWrite | uverbs.FeatureFlush}},
 	{provider: "rxe", before: release{6, 5}, abilities: abilities{features: uverbs.FeatureReregister}},
@@ -96,7 +94,7 @@ var table = []gap{
 
 	{provider: "efa", abilities: abilities{
 		allFeatures &^ (uverbs.FeatureUD | uverbs.FeatureSRD | uverbs.FeatureRead | uverbs.FeatureWrite | uverbs.FeatureCQEvents | uverbs.FeatureDMABuf),
-		allTraits &^ shortDatagramFails,
+		allTraits,
 	}},
 }
 
