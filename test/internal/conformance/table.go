@@ -11,6 +11,7 @@ type traits uint
 
 const (
 	windowBounds traits = 1 << iota
+	windowHoldsMR
 	reregisterBuffer
 	pauseSends
 	overrunReport
@@ -24,6 +25,7 @@ const (
 
 var traitNames = []string{
 	"Window bounds are enforced",
+	"A bound window keeps its MR from closing",
 	"Reregister changes the buffer",
 	"A send queue pauses (SQD)",
 	"A CQ can overrun, and reports it",
@@ -88,7 +90,7 @@ var table = []gap{
 	// Real cards page on demand; the software ConnectX does not.
 	{provider: "mlx5", abilities: abilities{
 		uverbs.FeatureSRD | uverbs.FeatureAtomicWrite | uverbs.FeatureFlush | uverbs.FeatureSRQResize | uverbs.FeatureOnDemand,
-		pauseSends,
+		windowHoldsMR | pauseSends,
 	}},
 	{provider: "mlx5", infiniBand: true, abilities: abilities{features: rawFeatures}},
 

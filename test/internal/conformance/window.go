@@ -22,6 +22,7 @@ func windowTests() []test {
 			on(windows, name+"Rights", with(windowRights)),
 			on(windows, name+"Bounds", with(windowOutOfBounds)).given(windowBounds),
 			on(windows, name+"Close", with(windowClose)),
+			on(windows, name+"CloseMR", with(windowCloseMR)),
 			on(windows, name+"OtherQP", with(windowOtherQP)),
 		)
 	}
@@ -82,11 +83,20 @@ func windowOutOfBounds(e *env, w *window) {
 	requireWriteDenied(e, w.x, uverbs.NewRemote(remote.Addr()+1, windowSize, remote.Key()), w.mr.Bytes())
 }
 
-// A bound window holds its MR, until closing it revokes its key.
+// Closing the MR is refused or revokes the key: no peer reaches freed memory.
+func windowCloseMR(e *env, w *window) {
+	remote, memory := w.open(e), w.middle.Bytes()
+	if e.does(windowHoldsMR) {
+		rig.Refused(e, w.mr.Close(), uverbs.ErrBusy, "window")
+		exchange(e, w.x, remote, memory)
+	} else {
+		require.NoError(e, w.mr.Close())
+		requireWriteDenied(e, w.x, remote, memory)
+	}
+}
+
 func windowClose(e *env, w *window) {
 	remote := w.open(e)
-	rig.Refused(e, w.mr.Close(), uverbs.ErrBusy, "window")
-	exchange(e, w.x, remote, w.middle.Bytes())
 	require.NoError(e, w.mw.Close())
 	requireWriteDenied(e, w.x, remote, w.mr.Bytes())
 	require.NoError(e, w.mr.Close())
