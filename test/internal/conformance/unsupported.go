@@ -13,7 +13,22 @@ import (
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-func unsupportedTests() []test { return []test{on(0, "Features", unsupportedFeatures)} }
+func unsupportedTests() []test {
+	return []test{on(0, "Features", unsupportedFeatures), on(uverbs.FeatureReregister, "Changes", unsupportedChanges)}
+}
+
+// A change that the driver lacks is refused, and leaves the object as it was.
+func unsupportedChanges(e *env) {
+	x, y := e.pair(uverbs.QPConfig{})
+	mr := y.Alloc(64, remoteAccess)
+	if !e.does(reregisterBuffer) {
+		rig.Refused(e, mr.Reregister(uverbs.MRChange{Buffer: make([]byte, 128)}), uverbs.ErrNotSupported, e.target.Peer)
+	}
+	if !e.does(pauseSends) {
+		rig.Refused(e, x.QP.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateSQD)}), uverbs.ErrNotSupported, e.target.Device)
+	}
+	exchange(e, x, mr.Remote(), mr.Bytes())
+}
 
 // Every way to ask for a lacking feature is refused by name, and does no harm.
 func unsupportedFeatures(e *env) {
