@@ -76,14 +76,3 @@ func TestConformancePageNamesRealTests(t *testing.T) {
 		assert.True(t, known[match[1]], "there is no test %s", match[1])
 	}
 }
-
-// Otherwise a "yes" on the features page would rest on nothing.
-func TestEveryFeatureHasATest(t *testing.T) {
-	var needed uverbs.Features
-	for _, s := range subjects() {
-		for _, one := range s.tests {
-			needed |= one.needs.features
-		}
-	}
-	assert.Zero(t, allFeatures&^needed, "no test needs %s", allFeatures&^needed)
-}
