@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -111,4 +112,11 @@ func TestQPsCostTheSameHoweverMany(t *testing.T) {
 	assert.Equal(t, uint64(4*(group+group/64)), morePinned-pinned, "a page of rings each, and a cache line for its record")
 	assert.Less(t, (moreHeap-heap)/group, uint64(4<<10))
 	assert.Empty(t, guest.TakeCensus(t).Since(census, "pinned", deviceName+" qp"), "no more doorbell pages or descriptors")
+}
+
+func TestModerationReachesTheCard(t *testing.T) {
+	h, _ := open(t)
+	require.NoError(t, h.CQ(uverbs.CQConfig{}).Moderate(17, 250*time.Microsecond))
+	s := stats(t)
+	assert.Equal(t, []uint32{17, 250}, []uint32{s.ModerationCount, s.ModerationMicroseconds})
 }
