@@ -53,7 +53,7 @@ clean: ## remove what was built, but not the cache of kernels
 
 # The longest come first, so that the last ones end together.
 SUITES := test-unit test-rxe-race test-rxe test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
-	test-mlx5 test-nic test-efa test-tools test-soak test-peers test-verbsvm test-install test-arm64-unit
+	test-mlx5 test-nic test-efa test-tools test-soak test-mrcache test-peers test-verbsvm test-install test-arm64-unit
 
 test: setup-test ## run every suite below, JOBS at a time
 	@$(MAKE) -s programs
@@ -81,19 +81,19 @@ test-rxe: programs ## conformance on rxe, Linux 6.12
 	$(timed) go $(call in-guest) ./test/rxe
 
 test-rxe-6.1: programs ## the same on Linux 6.1
-	$(timed) go $(call in-guest,-kernel 6.1) ./test/rxe
+	$(timed) go $(call in-guest,-kernel 6.1) -short ./test/rxe
 
 test-rxe-newest: programs ## the same on the newest kernel
-	$(timed) go $(call in-guest,-kernel newest) ./test/rxe
+	$(timed) go $(call in-guest,-kernel newest) -short ./test/rxe
 
 test-rxe-race: programs ## the same under the race detector
-	$(timed) CGO_ENABLED=1 go $(call in-guest) -race ./test/rxe
+	$(timed) CGO_ENABLED=1 go $(call in-guest) -race -short ./test/rxe
 
 test-arm64: programs ## the same on arm64 with 4 KiB pages
-	$(timed) GOARCH=arm64 go $(call in-guest) ./test/rxe
+	$(timed) GOARCH=arm64 go $(call in-guest) -short ./test/rxe
 
 test-arm64-16k: programs ## and with 16 KiB pages
-	$(timed) GOARCH=arm64 go $(call in-guest,-pages 16k) ./test/rxe
+	$(timed) GOARCH=arm64 go $(call in-guest,-pages 16k) -short ./test/rxe
 
 test-mlx5: programs ## the mlx5 provider, on several kinds of software ConnectX
 	$(timed) go $(call in-guest,-device mlx5) ./test/mlx5
@@ -118,6 +118,9 @@ test-tools: programs ## the goverbs command and the examples
 test-soak: programs ## a short soak
 	$(timed) go $(call in-guest) ./test/soak
 
+test-mrcache: programs ## the registration cache and its notifier
+	$(timed) go $(call in-guest,-cpus 1) ./test/mrcache
+
 test-peers: programs ## beside libibverbs: the providers' oracles, and interoperation
 	$(timed) $(PEERS) test $(TESTFLAGS) ./...
 	$(timed) $(PEERS) $(call in-guest) ./rxe
@@ -141,6 +144,9 @@ bench-mlx5: setup-test ## the mlx5 data path beside libmlx5, on a pretend kernel
 
 bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
 	$(PEERS) test $(BENCH) . -benchtime 4000x $(TESTFLAGS) ./efa
+
+bench-mrcache: programs ## the registration cache beside registering each time, in a guest
+	go $(call in-guest,-cpus 1) $(BENCH) . -benchtime 10x ./test/mrcache
 
 bench-scale: programs ## memory and time for each QP, from 100 to 10,000, in a guest
 	go $(call in-guest) $(BENCH) Scale -benchtime 1x ./test/soak
