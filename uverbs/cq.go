@@ -63,8 +63,8 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 		cq := &CQ{dev: d, spin: cfg.Spin.Or(defaultSpin)}
 		cq.object = d.newObject(cq, rankCQ)
 		spec := kernel.CQSpec{Depth: cfg.Depth, Vector: cfg.Vector, Cookie: cq.object.cookie, Timestamps: cfg.Timestamps}
-		if !cfg.PollOnly {
-			spec.Channel = d.completions
+		if !cfg.PollOnly && d.lookout != nil {
+			spec.Channel = d.lookout.channel
 		}
 		var err error
 		if cq.ring, err = d.provider.CreateCQ(spec); err != nil {

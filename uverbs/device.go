@@ -23,10 +23,10 @@ type Device struct {
 	attr     Attributes
 	links    []link // of each port
 
-	async       *kernel.AsyncChannel
-	completions *kernel.CompletionChannel // nil without FeatureCQEvents
-	readers     sync.WaitGroup
-	listeners   listeners
+	async     *kernel.AsyncChannel
+	lookout   *lookout // nil without FeatureCQEvents
+	readers   sync.WaitGroup
+	listeners listeners
 
 	// numbers keeps a new QP or SRQ from getting the number of one that is
 	// destroyed while the CQs still know the old one.
@@ -53,8 +53,8 @@ func openNode(n kernel.Node) (*Device, error) {
 		return nil, failure("open", d, explainOpen(err))
 	}
 	d.readers.Go(d.readAsyncEvents)
-	if d.completions != nil {
-		d.readers.Go(d.readCompletionEvents)
+	if d.lookout != nil {
+		d.readers.Go(d.lookout.serve)
 	}
 	return d, nil
 }
@@ -74,7 +74,7 @@ func (d *Device) start(n kernel.Node) (err error) {
 		return err
 	}
 	if d.Features().Has(FeatureCQEvents) {
-		if d.completions, err = d.kernel.OpenCompletionChannel(); err != nil {
+		if d.lookout, err = newLookout(d); err != nil {
 			return err
 		}
 	}
@@ -88,8 +88,8 @@ func (d *Device) stop() error {
 	if d.async != nil {
 		errs = append(errs, d.async.Close())
 	}
-	if d.completions != nil {
-		errs = append(errs, d.completions.Close())
+	if d.lookout != nil {
+		errs = append(errs, d.lookout.channel.Close())
 	}
 	d.readers.Wait()
 	d.listeners.removeAll()

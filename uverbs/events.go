@@ -151,19 +151,6 @@ func (d *Device) readAsyncEvents() {
 	}
 }
 
-func (d *Device) readCompletionEvents() {
-	for {
-		cookie, err := d.completions.Next()
-		if err != nil {
-			d.readerEnded(err)
-			return
-		}
-		if cq, ok := d.find(cookie).(*CQ); ok {
-			cq.notified()
-		}
-	}
-}
-
 // readerEnded takes any error but our own Close as the loss of the device: the
 // kernel fails the reads of a device that it has taken away.
 func (d *Device) readerEnded(err error) {

@@ -4,7 +4,10 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/goverbs/goverbs/internal/kernel"
 )
 
 // pollInterval is how often a CQ without interrupts is looked at for a waiter.
@@ -20,8 +23,9 @@ const (
 )
 
 // Wait is Poll, except that it blocks until there is a completion, ctx ends or
-// the CQ fails. It polls for [CQConfig.Spin] and then sleeps, holding no
-// thread. Any number of goroutines may wait; each completion goes to one.
+// the CQ fails. It polls for [CQConfig.Spin] and then sleeps. That holds no
+// thread, except that while processors are idle one waiter of a device keeps
+// its own for the first 5 ms, to wake as fast as a C program. Any number of goroutines may wait; each completion goes to one.
 //
 // When the device fails a QP of this CQ, one Wait returns [ErrQPFailed] in
 // place of blocking, and the CQ stays usable.
@@ -60,6 +64,9 @@ func (cq *CQ) WaitSolicited(ctx context.Context, cs []Completion) (int, error) {
 	if err := cq.dev.require(FeatureSolicited); err != nil {
 		return 0, failure("wait", cq, err)
 	}
+	if cq.timer == nil {
+		cq.dev.lookout.deliverAll() // an event left from an earlier wait would end this one
+	}
 	return cq.sleep(ctx, cs, armedForSolicited)
 }
 
@@ -82,14 +89,28 @@ func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, er
 		if err := cq.waiters.takeAlarm(); err != nil {
 			return 0, err
 		}
-		select {
-		case <-bell:
-		case <-ctx.Done():
-			return 0, ctx.Err()
+		if err := cq.await(ctx, bell); err != nil {
+			return 0, err
 		}
 		if n, err := cq.Poll(cs); n > 0 || err != nil {
 			return n, err
 		}
+	}
+}
+
+func (cq *CQ) await(ctx context.Context, bell chan struct{}) error {
+	if cq.timer != nil {
+		return park(ctx, bell)
+	}
+	return cq.dev.lookout.await(ctx, cq, bell)
+}
+
+func park(ctx context.Context, bell chan struct{}) error {
+	select {
+	case <-bell:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
@@ -98,6 +119,9 @@ func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, er
 // for each select.
 func (cq *CQ) Ready() <-chan struct{} {
 	w := &cq.waiters
+	if cq.timer == nil && !w.selected.Load() && !w.selected.Swap(true) {
+		cq.dev.lookout.change(1, false) // for good: nothing tells when a select ends
+	}
 	select {
 	case <-w.ready: // stale; the look below replaces it
 	default:
@@ -160,6 +184,12 @@ type waiters struct {
 	ready  chan struct{}
 	alarms []alarm
 	closed bool
+
+	// For the device's lookout.
+	sleeper       atomic.Pointer[kernel.CompletionChannel] // that a waiter's thread sleeps on
+	selected      atomic.Bool                              // Ready has been called
+	followed      <-chan struct{}                          // Done of the latest context
+	stopFollowing func() bool
 }
 
 // An alarm is the failure of a QP that no waiter has heard of.
@@ -202,6 +232,9 @@ func (w *waiters) ringAll() {
 	for _, bell := range w.bells[:w.inUse] {
 		ring(bell)
 	}
+	if channel := w.sleeper.Load(); channel != nil {
+		channel.Kick()
+	}
 	if !w.closed {
 		ring(w.ready)
 	}
@@ -220,6 +253,7 @@ func (w *waiters) close() {
 	if !w.closed {
 		w.closed = true
 		close(w.ready)
+		w.unfollow()
 	}
 	w.mu.Unlock()
 	w.ringAll()

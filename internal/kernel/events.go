@@ -94,26 +94,3 @@ func (c *AsyncChannel) Next() (AsyncEvent, error) {
 	err := c.next(Bytes(&event))
 	return event, err
 }
-
-// A CompletionChannel tells which armed CQ has a completion.
-type CompletionChannel struct{ *channel }
-
-// OpenCompletionChannel opens a channel for any number of CQs.
-func (c *Context) OpenCompletionChannel() (*CompletionChannel, error) {
-	var resp abi.CreateCompChannelResp
-	if err := c.write(abi.CmdCreateCompChannel, Bytes(&abi.CreateCompChannel{}), Bytes(&resp), Payload{}); err != nil {
-		return nil, err
-	}
-	ch, err := newChannel(int(resp.FD), "completion events")
-	if err != nil {
-		return nil, err
-	}
-	return &CompletionChannel{ch}, nil
-}
-
-// Next waits for an event and returns the cookie of its CQ.
-func (c *CompletionChannel) Next() (Cookie, error) {
-	var event abi.CompEventDesc
-	err := c.next(Bytes(&event))
-	return Cookie(event.CQHandle), err
-}
