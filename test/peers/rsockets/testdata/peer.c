@@ -11,7 +11,7 @@
  *   echo         return everything until the stream ends, then close
  *   check BYTES  send a pattern in pieces of many sizes, half-close, and verify its echo
  *   sink         answer requests: see serve_requests
- *   drive        read "ROUNDS SIZE COUNT" lines, send such requests, print the nanoseconds
+ *   drive        read "ROUNDS SIZE COUNT" lines, send such requests, print "done" after each
  */
 #include <netdb.h>
 #include <netinet/in.h>
@@ -20,7 +20,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 #ifdef RSOCKETS
@@ -122,13 +121,6 @@ static void serve_requests(int fd)
 	}
 }
 
-static long long now(void)
-{
-	struct timespec t;
-	clock_gettime(CLOCK_MONOTONIC, &t);
-	return t.tv_sec * 1000000000LL + t.tv_nsec;
-}
-
 static void await_reply(int fd)
 {
 	if (!recv_all(fd, in, REPLY))
@@ -141,13 +133,12 @@ static void drive(int fd)
 	while (scanf("%lu %lu %lu", &r.rounds, &r.size, &r.count) == 3 && r.size <= PIECE) {
 		send_all(fd, &r, sizeof r);
 		await_reply(fd);
-		long long start = now();
 		for (uint64_t i = 0; i < r.rounds; i++) {
 			for (uint64_t j = 0; j < r.count; j++)
 				send_all(fd, out, r.size);
 			await_reply(fd);
 		}
-		printf("%lld\n", now() - start);
+		puts("done");
 	}
 }
 

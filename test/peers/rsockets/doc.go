@@ -1,0 +1,2 @@
+// Package rsockets tests rdmanet against librdmacm's rsockets, and times the two.
+package rsockets
