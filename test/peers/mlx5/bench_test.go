@@ -36,7 +36,7 @@ func BenchmarkMlx5(b *testing.B) {
 }
 
 type bench struct {
-	*testing.B
+	testing.TB
 	kernel *pretend.Kernel
 	buffer []byte
 	batch  int

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 	"unsafe"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/test/peers/internal/verbs"
@@ -122,14 +125,19 @@ func (t *twin) arm(q *twinCQ) error {
 		}
 	}
 	ready := q.ours.Ready()
-	err := errors.Join(q.theirs.Arm(false), t.compareCQ(q), t.compareUARs(0),
-		t.cards.theirs.context.Notify(q.device.theirs.object), t.cards.ours.context.Notify(q.device.ours.object))
-	if err != nil {
+	if err := errors.Join(q.theirs.Arm(false), t.compareCQ(q), t.compareUARs(0)); err != nil {
 		return err
 	}
-	<-ready
+	require.NoError(t.tb, t.cards.theirs.context.Notify(q.device.theirs.object))
+	require.NoError(t.tb, q.theirs.TakeEvent())
+	require.NoError(t.tb, t.cards.ours.context.Notify(q.device.ours.object))
+	select {
+	case <-ready:
+	case <-time.After(time.Minute):
+		return errors.New("an event did not make our CQ ready")
+	}
 	t.tally.note(armedCQ)
-	return q.theirs.TakeEvent()
+	return nil
 }
 
 // resize changes the depth while completions wait.

@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/goverbs/goverbs/test/peers/internal/pretend"
 	"github.com/goverbs/goverbs/test/peers/internal/verbs"
+	"github.com/goverbs/goverbs/test/peers/internal/versus"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -134,6 +136,23 @@ func TestOracle(t *testing.T) {
 	if ran == int(next-*seed) { // none failed or was filtered out
 		counts.assertComplete(t)
 	}
+}
+
+// A CQ counts to 2^24, which is too far for a random program.
+func TestCQCounterWraps(t *testing.T) {
+	b := &bench{t, pretend.Start(t, infiniBand.device()), verbs.Buffer(t, sampleSize*slot), 16}
+	ours, theirs := b.ours(), b.theirs(plain, verbs.Write)
+	sides := []versus.Side{ours.sending("", ours.writes), theirs.sending("", theirs.postWrites)}
+	for range 1<<24/sampleSize + 3 {
+		for _, s := range sides {
+			s.Run(sampleSize)
+			s.After(sampleSize) // checks the completions
+		}
+		if !bytes.Equal(theirs.cq.record, ours.cq.record) {
+			require.Equal(t, theirs.cq.record, ours.cq.record)
+		}
+	}
+	assert.Equal(t, uint32(3*sampleSize), be.Uint32(ours.cq.record))
 }
 
 func TestPlantedFaultsAreCaught(t *testing.T) {

@@ -68,7 +68,7 @@ func openOurs(tb testing.TB) (*uverbs.Device, *uverbs.PD) {
 }
 
 func newTwin(tb testing.TB, s scenario, seed uint64, counts *tally) *twin {
-	k := pretend.Start(tb, s.model.device())
+	k := pretend.Start(tb, s.device())
 	tb.Setenv("MLX5_SCATTER_TO_CQE", "0") // which we never use
 	tb.Setenv("MLX5_CQE_SIZE", strconv.Itoa(s.cqeSize))
 	if s.noBlueFlame {
