@@ -1,6 +1,8 @@
 package mlx5
 
 import (
+	"errors"
+	"fmt"
 	"os"
 
 	"github.com/goverbs/goverbs/internal/abi"
@@ -134,6 +136,9 @@ func (q *qp) RecvQueue() driver.RecvQueue {
 }
 
 func (q *qp) Modify(a *kernel.QPAttr) error {
+	if a.MovesTo(kernel.StateSQD) { // to which the kernel says only EINVAL
+		return fmt.Errorf("mlx5 cannot pause a send queue in SQD: %w", errors.ErrUnsupported)
+	}
 	if q.kind == driver.DCTarget {
 		return q.modifyTarget(a)
 	}
