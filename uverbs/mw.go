@@ -64,6 +64,9 @@ func (mw *MW) destroy() error {
 	if err := destroyed(mw.object.dev.kernel.DestroyMW(mw.handle)); err != nil {
 		return err
 	}
+	if keeper, ok := mw.object.dev.provider.(driver.WindowKeeper); ok {
+		keeper.ForgetMW(mw.key.Load())
+	}
 	mw.pd.Store(nil)
 	return nil
 }

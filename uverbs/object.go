@@ -18,7 +18,7 @@ type rank uint8
 
 const (
 	rankFlow rank = iota
-	rankMW // rxe keeps the QP that bound it
+	rankMW        // rxe keeps the QP that bound it
 	rankQP
 	rankAH
 	rankSRQ

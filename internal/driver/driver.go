@@ -152,6 +152,11 @@ type SRQ interface {
 	Release()
 }
 
+// A WindowKeeper is a Device that must hear when a window has been destroyed.
+type WindowKeeper interface {
+	ForgetMW(key uint32)
+}
+
 // A MemoryAllocator is a Device with [FeatureDeviceMemory].
 type MemoryAllocator interface {
 	AllocMemory(size int) (Memory, error)

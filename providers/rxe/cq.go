@@ -96,11 +96,17 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 	switch {
 	case wc.Status != abi.WCSuccess:
 		out.Status, out.Vendor, out.Driver = driver.Status(min(wc.Status, abi.WCGeneralErr)), wc.VendorErr, uint8(kernel.DriverRxe)
+		if request.Op == driver.OpInvalidate {
+			q.send.bindings.doubt(q.send)
+		}
 		if !q.failed.Load() {
 			q.flushReceives()
 		}
 	case request.Op == driver.OpRecv:
 		decodeReceive(wc, q.datagram, out)
+		if out.Flags&driver.HasInvalidated != 0 {
+			q.send.bindings.forget(out.Imm)
+		}
 	default:
 		out.Len = request.Len
 	}

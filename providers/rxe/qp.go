@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
@@ -40,7 +41,7 @@ func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &qp{kernel: d.kernel, handle: made.Handle, number: made.Number, datagram: spec.Type == driver.UD, send: new(sendQueue)}
+	q := &qp{kernel: d.kernel, handle: made.Handle, number: made.Number, datagram: spec.Type == driver.UD, send: &sendQueue{bindings: &d.bindings}}
 	q.cqs[0], _ = spec.SendCQ.(*cq)
 	q.cqs[1], _ = spec.RecvCQ.(*cq)
 	q.shared, _ = spec.SRQ.(*srq)
@@ -138,6 +139,9 @@ func (q *qp) Reset() {
 }
 
 func (q *qp) Destroy() error {
+	if q.send.bindings.hold(q.send) {
+		return syscall.EBUSY
+	}
 	q.commands.Lock()
 	defer q.commands.Unlock()
 	err := q.kernel.DestroyQP(q.handle)

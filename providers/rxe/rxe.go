@@ -18,8 +18,9 @@ import (
 func Provider() driver.Provider { return driver.NewProvider(open, nil) }
 
 type device struct {
-	kernel *kernel.Context
-	info   driver.Info
+	kernel   *kernel.Context
+	info     driver.Info
+	bindings bindings
 }
 
 const (
@@ -47,7 +48,7 @@ func open(k *kernel.Context) (driver.Device, error) {
 	if _, err := k.ReregisterMR(kernel.NoHandle, kernel.ChangeAccess, kernel.MRSpec{}); !errors.Is(err, syscall.EOPNOTSUPP) {
 		features |= driver.FeatureReregister
 	}
-	return &device{k, driver.Info{
+	return &device{kernel: k, bindings: bindings{windows: map[windowIndex]binding{}}, info: driver.Info{
 		Context: context, Attr: attr, Features: features,
 		MaxInline:          int(attr.Base.MaxSGE) * sgeSize, // inline data takes the place of the list
 		NoLastReceiveEvent: true,                            // Linux 6.1 never raises it

@@ -18,6 +18,8 @@ type sendQueue struct {
 	doorbell kernel.Prepared
 	datagram bool
 	dest     abi.RxeSendWRWRUD
+	bindings *bindings
+	changes  []binding // of the open batch
 }
 
 var opcodes = [...]uint32{
@@ -105,6 +107,9 @@ func (s *sendQueue) Post(r *driver.Request) error {
 		*wr.Ex.ImmData() = abi.ToBE32(r.Imm)
 	case driver.OpSendInvalidate, driver.OpInvalidate:
 		*wr.Ex.InvalidateRKey() = r.Imm
+		if r.Op == driver.OpInvalidate {
+			s.changes = append(s.changes, binding{indexOf(r.Imm), s, true})
+		}
 	case driver.OpFetchAdd, driver.OpCompareSwap:
 		*wr.WR.Atomic() = abi.RxeSendWRWRAtomic{RemoteAddr: r.Remote.Addr, RKey: r.Remote.Key, CompareAdd: r.Operand, Swap: r.Swap}
 	case driver.OpAtomicWrite:
@@ -114,6 +119,9 @@ func (s *sendQueue) Post(r *driver.Request) error {
 	case driver.OpBind:
 		b := &r.Bind
 		*wr.WR.MW() = abi.RxeSendWRWRMW{Addr: b.Addr, Length: b.Len, MRLKey: b.LocalKey, MWRKey: b.OldKey, RKey: b.NewKey, Access: uint32(b.Access)}
+		if b.Type == kernel.MWType2 {
+			s.changes = append(s.changes, binding{indexOf(b.NewKey), s, false})
+		}
 	default:
 	}
 	return nil
@@ -145,12 +153,19 @@ func (s *sendQueue) Commit() error {
 	if s.ledger.Pending() == 0 {
 		return nil
 	}
+	if len(s.changes) > 0 {
+		s.bindings.apply(s.changes)
+		s.changes = s.changes[:0]
+	}
 	s.ledger.Publish()
 	s.ring.produce(s.origin + uint32(s.ledger.Next()))
 	return s.doorbell.Send()
 }
 
-func (s *sendQueue) Abort() { s.ledger.Rollback() }
+func (s *sendQueue) Abort() {
+	s.ledger.Rollback()
+	s.changes = s.changes[:0]
+}
 
 func (s *sendQueue) Outstanding() int { return s.ledger.Outstanding() }
 

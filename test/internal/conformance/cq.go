@@ -90,7 +90,10 @@ func cqNoSilentLoss(e *env) {
 		_, err = x.SendCQ.Wait(ctx, cs)
 	}
 	rig.Refused(e, err, uverbs.ErrOverrun, x.SendCQ.String(), strconv.Itoa(x.SendCQ.Depth()))
-	rig.Refused(e, rig.Err(x.SendCQ.Poll(cs)), uverbs.ErrOverrun)
+	for n := 1; n > 0; { // some may have found room since
+		n, err = x.SendCQ.Poll(cs)
+	}
+	rig.Refused(e, err, uverbs.ErrOverrun)
 	rig.Refused(e, rig.Err(x.QP.Drain(ctx)), uverbs.ErrOverrun)
 }
 

@@ -137,7 +137,7 @@ func datagramHeader(e *env) {
 	x.Do(func(b uverbs.Batch) { b.Send(2, 0) })
 	back := rig.Must(y.QP.ReplyPath(y.Received(1), inbox.Bytes()))(e)
 	require.Equal(e, path.TrafficClass, back.TrafficClass)
-	if !path.GID.Is4() {
+	if !path.GID.Is4() && e.does(flowLabelSent) {
 		require.Equal(e, path.FlowLabel, back.FlowLabel)
 	}
 	if port(e, x).LinkLayer == uverbs.LinkInfiniBand { // on Ethernet the kernel takes the route's

@@ -39,6 +39,7 @@ func memoryTests() []test {
 		on(rereg, "ReregisterBuffer", reregisterMemory).given(reregisterBuffer),
 		on(uverbs.FeatureOnDemand, "OnDemand", onDemandTraffic),
 		on(uverbs.FeatureOnDemand, "OnDemandFollowsMapping", onDemandRemap),
+		on(uverbs.FeatureOnDemand, "OnDemandWithinPage", onDemandWithinPage).given(onDemandAnywhere),
 		on(uverbs.FeatureOnDemand, "Prefetch", onDemandPrefetch),
 	}, over(everyType, on(0, "RelaxedMessages", memoryRelaxedMessages), on(uverbs.FeatureOnDemand, "OnDemandMessages", onDemandMessages))...)
 }

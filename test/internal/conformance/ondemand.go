@@ -44,14 +44,21 @@ func onDemandTraffic(e *env) {
 	require.Equal(e, []uint64{5, 9}, []uint64{binary.NativeEndian.Uint64(from.Bytes()), binary.NativeEndian.Uint64(counter.Bytes())})
 }
 
-// Each message crosses a page's edge, into a QP's own receive and an SRQ's.
+// Messages go into a QP's own receive and an SRQ's.
 func onDemandMessages(e *env) {
 	const size = 200
 	for _, srq := range []*uverbs.SRQ{nil, rig.Must(e.b.PD.CreateSRQ(uverbs.SRQConfig{}))(e)} {
 		x, y := e.link(uverbs.QPConfig{}, uverbs.QPConfig{SRQ: srq}, uverbs.ConnectOptions{})
-		at := os.Getpagesize() - size/2
+		at := os.Getpagesize()
 		passMessage(e, x, onDemand(e, x.Host, 2).Section(at, size), onDemand(e, y.Host, 2).Section(at, y.Room(size)))
 	}
+}
+
+func onDemandWithinPage(e *env) {
+	x, y := e.pair(uverbs.QPConfig{})
+	across := onDemand(e, y.Host, 2).Section(os.Getpagesize()-100, 200)
+	exchange(e, x, across.Remote(), across.Bytes())
+	passMessage(e, x, onDemand(e, x.Host, 2).Section(100, 200), across)
 }
 
 // A pinned registration would go on using the pages that were dropped.

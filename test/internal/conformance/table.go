@@ -20,12 +20,14 @@ const (
 	accessErrorEvent
 	senderAddress
 	failureSolicits
+	flowLabelSent
+	onDemandAnywhere
 	allTraits = 1<<iota - 1
 )
 
 var traitNames = []string{
 	"Window bounds are enforced",
-	"A bound window keeps its MR from closing",
+	"A bound window keeps its MR and QP from closing",
 	"Reregister changes the buffer",
 	"A send queue pauses (SQD)",
 	"A CQ can overrun, and reports it",
@@ -34,6 +36,8 @@ var traitNames = []string{
 	"EventQPAccessError",
 	"A datagram names its sender's address",
 	"A failure wakes WaitSolicited",
+	"The flow label is sent",
+	"On-demand transfers may start within a page",
 }
 
 func (t traits) String() string {
@@ -80,7 +84,7 @@ var table = []gap{
 	{provider: "rxe", abilities: abilities{
 		uverbs.FeatureSRD | uverbs.FeatureXRC | uverbs.FeatureDC | rawFeatures | uverbs.FeatureCQModeration |
 			uverbs.FeatureTimestamps | uverbs.FeatureDeviceMemory | uverbs.FeatureDMABuf,
-		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | failureSolicits,
+		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | failureSolicits | flowLabelSent | onDemandAnywhere,
 	}},
 	{provider: "rxe", before: release{6, 2}, abilities: abilities{features: uverbs.FeatureAtomicWrite | uverbs.FeatureFlush}},
 	{provider: "rxe", before: release{6, 5}, abilities: abilities{features: uverbs.FeatureReregister}},
@@ -90,7 +94,7 @@ var table = []gap{
 	// Real cards page on demand; the software ConnectX does not.
 	{provider: "mlx5", abilities: abilities{
 		uverbs.FeatureSRD | uverbs.FeatureAtomicWrite | uverbs.FeatureFlush | uverbs.FeatureSRQResize | uverbs.FeatureOnDemand,
-		windowHoldsMR | pauseSends,
+		windowHoldsMR | pauseSends | onDemandAnywhere,
 	}},
 	{provider: "mlx5", infiniBand: true, abilities: abilities{features: rawFeatures}},
 

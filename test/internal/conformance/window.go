@@ -112,14 +112,21 @@ func windowOtherQP(e *env, w *window) {
 	}
 }
 
-// A QP that has bound a window closes, or says why not and stays usable.
+// A valid window holds the QP that bound it, which stays usable, or else the QP
+// closes at once.
 func windowCloseQP(e *env) {
 	w := openWindow(e, uverbs.MWType2)
-	w.open(e)
-	if err := w.y.QP.Close(); err != nil {
-		rig.Refused(e, err, uverbs.ErrBusy, "window")
+	remote := w.open(e)
+	if e.does(windowHoldsMR) {
+		rig.Refused(e, w.y.QP.Close(), uverbs.ErrBusy, "window")
 		w.x.Ping()
 		w.y.Ping()
+		w.y.Move(uverbs.StateError)
+		w.y.Post(func(b uverbs.Batch) { b.Invalidate(1, remote.Key(), 0) })
+		w.y.Failed(1, uverbs.OpInvalidate, uverbs.StatusFlushed)
+		rig.Refused(e, w.y.QP.Close(), uverbs.ErrBusy, "window")
+	} else {
+		require.NoError(e, w.y.QP.Close())
 	}
 	require.NoError(e, w.mw.Close())
 	require.NoError(e, w.y.QP.Close())
@@ -158,6 +165,7 @@ func windowInvalidate(e *env) {
 		w.y.Sent(1, uverbs.OpInvalidate)
 	}
 	requireWriteDenied(e, w.x, remote, w.mr.Bytes())
+	require.NoError(e, w.y.QP.Close())
 	require.NoError(e, w.mr.Close())
 }
 
@@ -174,6 +182,7 @@ func windowSendInvalidate(e *env) {
 	require.Equal(e, remote.Key(), key)
 	rig.Same(e, message.Bytes(), c.Payload(inbox.Bytes()))
 	requireWriteDenied(e, w.x, remote, w.mr.Bytes())
+	require.NoError(e, w.y.QP.Close())
 }
 
 func windowZeroBased(e *env) {
