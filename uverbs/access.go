@@ -26,6 +26,7 @@ const (
 	AccessZeroBased Access = abi.AccessZeroBased
 
 	// AccessOnDemand pins nothing: the device faults pages in as it needs them.
+	// On rxe, Linux 7.3 misplaces data that does not start on a page boundary.
 	AccessOnDemand Access = abi.AccessOnDemand
 
 	// AccessRelaxedOrdering lets the bytes of a transfer land in any order,

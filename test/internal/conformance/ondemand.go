@@ -44,13 +44,13 @@ func onDemandTraffic(e *env) {
 	require.Equal(e, []uint64{5, 9}, []uint64{binary.NativeEndian.Uint64(from.Bytes()), binary.NativeEndian.Uint64(counter.Bytes())})
 }
 
-// Messages go into a QP's own receive and an SRQ's.
+// Messages go to the start of a page, through a QP's own receive and an SRQ's.
 func onDemandMessages(e *env) {
 	const size = 200
 	for _, srq := range []*uverbs.SRQ{nil, rig.Must(e.b.PD.CreateSRQ(uverbs.SRQConfig{}))(e)} {
 		x, y := e.link(uverbs.QPConfig{}, uverbs.QPConfig{SRQ: srq}, uverbs.ConnectOptions{})
 		at := os.Getpagesize()
-		passMessage(e, x, onDemand(e, x.Host, 2).Section(at, size), onDemand(e, y.Host, 2).Section(at, y.Room(size)))
+		passMessage(e, x, onDemand(e, x.Host, 2).Section(at, size), onDemand(e, y.Host, 2).Section(at-y.Room(0), y.Room(size)))
 	}
 }
 
