@@ -23,4 +23,7 @@ func ringCopy(record *uint32, count uint32, reg, src *Block, n int, ring []Block
 func push(dst *Block, ring, src []Block, reg *uint32, value uint32)
 
 //go:noescape
+func pushBlock(dst, src *Block, reg *uint32, value uint32)
+
+//go:noescape
 func copyWords(dst, src *uint32, n int)

@@ -73,6 +73,10 @@ func Push(ring []Block, first int, src []Block, reg *uint32, value uint32) {
 	push(&ring[first], ring, src, reg, value)
 }
 
+// PushBlock is a quicker [Push] of one block, for a caller that has taken a lock since the
+// previous doorbell. On amd64 that saves a fence.
+func PushBlock(dst, src *Block, reg *uint32, value uint32) { pushBlock(dst, src, reg, value) }
+
 // Copy copies words to write-combining memory in ascending order and flushes them. Like the
 // built-in copy, it stops at the end of the shorter slice and returns the number of words copied.
 func Copy(dst, src []uint32) int {

@@ -121,6 +121,28 @@ flush:
 	MOVL AX, (R8)
 	RET
 
+// COPY_PAIR loads word by word, because a wider load of words just stored has to wait for them.
+#define COPY_PAIR(offset) \
+	MOVQ offset(SI), BX     \
+	MOVQ (offset+8)(SI), CX \
+	MOVQ BX, offset(DI)     \
+	MOVQ CX, (offset+8)(DI)
+
+TEXT ·pushBlock(SB), NOSPLIT, $0-28
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ reg+16(FP), R8
+	MOVL value+24(FP), AX
+
+	// The caller's lock has done what the first fence of push does.
+	COPY_PAIR(0)
+	COPY_PAIR(16)
+	COPY_PAIR(32)
+	COPY_PAIR(48)
+	SFENCE
+	MOVL AX, (R8)
+	RET
+
 TEXT ·copyWords(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI

@@ -149,6 +149,19 @@ flush:
 	MOVW R6, (R5)
 	RET
 
+TEXT ·pushBlock(SB), NOSPLIT, $0-28
+	MOVD  dst+0(FP), R0
+	MOVD  src+8(FP), R1
+	MOVD  reg+16(FP), R5
+	MOVWU value+24(FP), R6
+
+	// Both barriers are as in push.
+	DSB_ST
+	COPY_BLOCK
+	DSB_ST
+	MOVW R6, (R5)
+	RET
+
 TEXT ·copyWords(SB), NOSPLIT, $0-24
 	MOVD dst+0(FP), R0
 	MOVD src+8(FP), R1

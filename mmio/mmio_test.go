@@ -98,6 +98,15 @@ func TestPush(t *testing.T) {
 	})
 }
 
+func TestPushBlock(t *testing.T) {
+	var ring [3]mmio.Block
+	var regs [3]uint32
+	src := blocks(1)
+	mmio.PushBlock(&ring[1], &src[0], &regs[1], word32)
+	require.Equal(t, [3]mmio.Block{1: src[0]}, ring)
+	require.Equal(t, [3]uint32{1: word32}, regs)
+}
+
 func TestBadSpansCopyNothing(t *testing.T) {
 	var (
 		word uint32

@@ -58,6 +58,12 @@ func push(dst *Block, ring, src []Block, reg *uint32, value uint32) {
 	write32(reg, value)
 }
 
+func pushBlock(dst, src *Block, reg *uint32, value uint32) {
+	fence()
+	*dst = *src
+	write32(reg, value)
+}
+
 func copyWords(dst, src *uint32, n int) {
 	copy(unsafe.Slice(dst, n), unsafe.Slice(src, n))
 	fence()

@@ -55,13 +55,18 @@ type Batch struct {
 //go:nosplit
 func (qp *QP) Begin() Batch {
 	s := &qp.sender
-	g, free := s.lock.Glimpse()
-	t := g.Ticket()
-	if !free || !s.lock.Seize(g) {
-		if t = s.lock.Lock(); t == 0 {
-			return Batch{s, never}
+	if g, free := s.lock.Glimpse(); free {
+		if s.lock.Seize(g) {
+			return s.begin(g.Ticket())
 		}
 	}
+	if t := s.lock.Lock(); t != 0 {
+		return s.begin(t)
+	}
+	return Batch{s, never}
+}
+
+func (s *sender) begin(t latch.Ticket) Batch {
 	// Only a change is stored: every store holds up the doorbell's barrier.
 	if open := opSet(s.allowed.Load()) & s.unaddressed; open != s.open {
 		s.open = open
@@ -75,7 +80,7 @@ const never = latch.Ticket(0)
 
 // live does not ask the lock: a load of the word that Begin has just swapped
 // would wait for the swap to reach the cache.
-func (b Batch) live() bool { return b.sender != nil && b.sender.ending.Below(uint64(b.ticket)) }
+func (b Batch) live() bool { return b.sender != nil && b.sender.ending.Peek() < uint64(b.ticket) }
 
 // Commit posts the batch and ends it. On an error nothing was posted.
 //
@@ -91,7 +96,9 @@ func (b Batch) Commit() error {
 	if s.untidy || s.lock.IsShut() {
 		return s.commitSlowly(b.ticket)
 	}
-	if lane := s.lane; lane.Single() {
+	if s.staging.Single() {
+		mmio.PushBlock(s.staging.PublishSingle())
+	} else if lane := s.lane; lane.Single() {
 		count, entry := lane.Publish()
 		mmio.RingBlock(lane.Record, count, lane.Register.Next(), entry)
 	} else if err := s.ring.Commit(); err != nil {
@@ -123,21 +130,25 @@ func (b Batch) deadError() error {
 
 // To addresses the requests that follow. A batch on a QP of type UD, SRD,
 // XRCSend or DCInitiator starts with it, and may call it again.
-func (b Batch) To(dest Dest) {
-	s := b.sender
+func (b Batch) To(dest Dest) { b.to(dest.AH, dest.QP, dest.QKey, dest.SRQ, dest.DCKey) }
+
+// to takes a Dest apart, since one of five fields would not stay in registers.
+//
+//go:nosplit
+func (b Batch) to(ah *AH, qp, qkey, srq uint32, dcKey uint64) {
 	if !b.live() {
 		return
 	}
 	// This is the fast path, for a sound destination with an AH.
-	if ah := dest.AH; ah != nil && !s.untidy && latch.Peek(&ah.pd) == s.pd && dest.QP|dest.SRQ < s.destNumbers {
+	if s := b.sender; ah != nil && !s.untidy && latch.Peek(&ah.pd) == s.pd && qp|srq < s.destNumbers {
 		s.open = opSet(s.allowed.Load())
-		if s.staging != &noStaging {
-			s.staging.Address(ah.number, uint16(dest.QP), dest.QKey)
+		if staging := &s.staging; staging.InUse() {
+			staging.Address(ah.number, uint16(qp), qkey)
 			return
 		}
-		s.ring.Address(driver.Dest{AH: ah.handle, QP: dest.QP, QKey: dest.QKey, DCKey: dest.DCKey})
+		s.ring.Address(driver.Dest{AH: ah.handle, QP: qp, QKey: qkey, DCKey: dcKey})
 	} else if s.err == nil {
-		s.address(&dest)
+		s.address(&Dest{AH: ah, QP: qp, QKey: qkey, SRQ: srq, DCKey: dcKey})
 	}
 }
 
@@ -154,13 +165,13 @@ const anywhere = math.MaxInt
 func (b Batch) Send(id uint64, flags Flags, bufs ...Local) {
 	const op = driver.OpSend
 	if s := b.sender; b.live() && len(bufs) == 1 && bufs[0].fits(s.pd, s.fastLen[op]) {
-		buf, lane := bufs[0].sge(), s.lane
-		if lane.Takes(driver.Flags(flags)) {
-			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, driver.Target{}).SetBuffer(buf)
+		buf := bufs[0].sge()
+		if staging := &s.staging; staging.Open() && flags == 0 && s.open.has(op) {
+			staging.Start(staging.Next(), staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, driver.Target{})
 			return
 		}
-		if staging := s.staging; staging.Open() && flags == 0 && s.open.has(op) {
-			staging.Start(staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, driver.Target{})
+		if lane := s.lane; lane.Takes(driver.Flags(flags)) {
+			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, driver.Target{}).SetBuffer(buf)
 			return
 		}
 		if s.takes(op, flags) {
@@ -184,8 +195,8 @@ func (b Batch) Write(id uint64, to Remote, flags Flags, bufs ...Local) {
 			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, to.target()).SetBuffer(buf)
 			return
 		}
-		if staging := s.staging; staging.Open() && flags == 0 && s.open.has(op) {
-			staging.Start(staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, to.target())
+		if staging := &s.staging; staging.Open() && flags == 0 && s.open.has(op) {
+			staging.Start(staging.Next(), staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, to.target())
 			return
 		}
 		if s.takes(op, flags) {
@@ -199,18 +210,22 @@ func (b Batch) Write(id uint64, to Remote, flags Flags, bufs ...Local) {
 }
 
 // Read fills the buffers from the start of from. The peer is not told.
-//
-//go:nosplit
 func (b Batch) Read(id uint64, from Remote, flags Flags, bufs ...Local) {
+	b.read(id, from, flags, listOf(bufs))
+}
+
+//go:nosplit
+func (b Batch) read(id uint64, from Remote, flags Flags, list localList) {
 	const op = driver.OpRead
-	if s := b.sender; b.live() && len(bufs) == 1 && bufs[0].length <= from.length && bufs[0].fits(s.pd, s.fastLen[op]) && bufs[0].writable() {
-		buf, lane := bufs[0].sge(), s.lane
-		if lane.Takes(driver.Flags(flags)) && s.open.has(op) {
-			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, from.target()).SetBuffer(buf)
+	if s := b.sender; b.live() && list.count == 1 && list.first.length <= from.length && list.first.fits(s.pd, s.fastLen[op]) && list.first.writable() {
+		if staging := &s.staging; staging.Open() && flags == 0 && s.open.has(op) {
+			buf := list.first.sge()
+			staging.Start(staging.Next(), staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, from.target())
 			return
 		}
-		if staging := s.staging; staging.Open() && flags == 0 && s.open.has(op) {
-			staging.Start(staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, from.target())
+		buf := list.first.sge()
+		if lane := s.lane; lane.Takes(driver.Flags(flags)) && s.open.has(op) {
+			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, from.target()).SetBuffer(buf)
 			return
 		}
 		if s.takes(op, flags) {
@@ -220,7 +235,7 @@ func (b Batch) Read(id uint64, from Remote, flags Flags, bufs ...Local) {
 			return
 		}
 	}
-	b.buffered(id, op, flags, from, 0, bufs)
+	b.buffered(id, op, flags, from, 0, list.slice())
 }
 
 // SendImm is Send with 32 bits that arrive in the peer's completion.

@@ -12,6 +12,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/llq"
 )
 
 // A QP is a queue pair: a send queue, a receive queue and the state of a
@@ -132,6 +133,9 @@ func (qp *QP) create(spec driver.QPSpec) (err error) {
 		return explainf(err, err, "a RawPacket QP needs the capability CAP_NET_RAW; run as root or grant it with `setcap cap_net_raw+ep`")
 	case err != nil:
 		return explainRings(err, qp.config.SendDepth+qp.config.RecvDepth)
+	}
+	if ring, ok := qp.handle.SendQueue().(llq.Sender); ok {
+		ring.Stage(&qp.sender.staging)
 	}
 	if qp.config.Type != DCTarget { // which gets its number at RTR
 		qp.attach()

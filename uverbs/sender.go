@@ -36,7 +36,6 @@ type sender struct {
 	// Fixed at creation.
 	ring        driver.SendQueue
 	lane        *wqe.SendLane // a way around ring, on mlx5
-	staging     *llq.Lane     // and on EFA
 	pd          *PD
 	qp          *QP
 	flags       Flags
@@ -47,6 +46,8 @@ type sender struct {
 	fastLen     [opSlots]int
 	maxLen      [opSlots]int
 	rawHeader   int
+
+	staging llq.Lane // a way around ring, on EFA
 
 	// Scratch space, so that no argument escapes to the heap.
 	request driver.Request
@@ -68,15 +69,12 @@ func (noRing) Outstanding() int { return 0 }
 func (noRing) Mark() error      { return nil }
 func (noRing) Free()            {}
 
-// These lanes are never open.
-var (
-	noSendLane wqe.SendLane
-	noStaging  llq.Lane
-)
+// noSendLane is never open.
+var noSendLane wqe.SendLane
 
 func (s *sender) init(qp *QP, port Port) {
 	d, c := qp.object.dev, &qp.config
-	s.qp, s.pd, s.ring, s.lane, s.staging = qp, qp.pd, noRing{}, &noSendLane, &noStaging
+	s.qp, s.pd, s.ring, s.lane = qp, qp.pd, noRing{}, &noSendLane
 	if c.SendDepth == 0 {
 		return
 	}
@@ -96,11 +94,8 @@ func (s *sender) init(qp *QP, port Port) {
 	} else if c.Type != XRCSend {
 		s.destNumbers = uint32(cmp.Or(d.traits.MaxQPNumber, max24)) + 1
 	}
-	switch ring := s.ring.(type) {
-	case wqe.Sender:
+	if ring, ok := s.ring.(wqe.Sender); ok {
 		s.lane = ring.Lane()
-	case llq.Sender:
-		s.staging = ring.Staging()
 	}
 	s.initLengths(port)
 	s.sges = make([]driver.SGE, c.MaxSendSGE)

@@ -22,3 +22,14 @@ func lend[T any](s []T) []T {
 	address := uintptr(unsafe.Pointer(unsafe.SliceData(s)))
 	return unsafe.Slice(*(**T)(unsafe.Pointer(&address)), len(s))
 }
+
+// A localList is a slice without its capacity. That one word less lets all the
+// arguments of a read travel in registers.
+type localList struct {
+	first *Local
+	count int
+}
+
+func listOf(bufs []Local) localList { return localList{unsafe.SliceData(bufs), len(bufs)} }
+
+func (l localList) slice() []Local { return unsafe.Slice(l.first, l.count) }

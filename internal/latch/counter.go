@@ -9,6 +9,3 @@ type Counter struct{ value atomic.Uint64 }
 
 // Load returns the value, and with it all that its writer did before Store.
 func (c *Counter) Load() uint64 { return c.value.Load() }
-
-// Below reports whether the value is less than n. It orders nothing.
-func (c *Counter) Below(n uint64) bool { return c.peek() < n }

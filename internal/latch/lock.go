@@ -95,7 +95,7 @@ func (l *Lock) Unlock(t Ticket) {
 }
 
 // Holds reports whether t is the current holding. It is for whoever got t.
-func (l *Lock) Holds(t Ticket) bool { return l.word.peek() == uint64(t) }
+func (l *Lock) Holds(t Ticket) bool { return l.word.Peek() == uint64(t) }
 
 // Holder returns the current holding, or zero.
 func (l *Lock) Holder() Ticket {

@@ -12,4 +12,5 @@ import (
 // an atomic load.
 func Peek[T any](p *atomic.Pointer[T]) *T { return *(**T)(unsafe.Pointer(p)) }
 
-func (c *Counter) peek() uint64 { return *(*uint64)(unsafe.Pointer(&c.value)) }
+// Peek is Load for the writer, or for a comparison that orders nothing.
+func (c *Counter) Peek() uint64 { return *(*uint64)(unsafe.Pointer(&c.value)) }

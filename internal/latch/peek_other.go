@@ -7,4 +7,5 @@ import "sync/atomic"
 // Peek loads a pointer that is only compared.
 func Peek[T any](p *atomic.Pointer[T]) *T { return p.Load() }
 
-func (c *Counter) peek() uint64 { return c.value.Load() }
+// Peek is Load for the writer, or for a comparison that orders nothing.
+func (c *Counter) Peek() uint64 { return c.value.Load() }

@@ -13,11 +13,17 @@ import (
 
 // A Request is what is kept of a posted request, under the id that the device knows it by.
 type Request struct {
-	ID     uint64
-	serial latch.Counter // its place in the order of posting, from 1; zero while the id is free
-	Len    uint32
-	Op     driver.Op
+	ID   uint64
+	work latch.Counter // the operation above the length; zero while the id is free
 }
+
+const opShift = 32
+
+// Op returns the request's operation.
+func (e *Request) Op() driver.Op { return driver.Op(e.work.Peek() >> opShift) }
+
+// Len returns the number of bytes that the request moves.
+func (e *Request) Len() uint32 { return uint32(e.work.Peek()) }
 
 // Requests hands out a queue's request ids and takes them back in any order. One goroutine at a
 // time posts and one retires, and they share no lock: retired ids travel back through a ring,
@@ -52,7 +58,7 @@ func (r *Requests) Init(depth uint32) {
 func (r *Requests) Reset() {
 	for i := range r.table {
 		r.ids[i] = uint16(len(r.ids) - 1 - i)
-		r.table[i].serial.Store(0)
+		r.table[i].work.Store(0)
 	}
 	r.next, r.end, r.reclaimed = 0, uint64(len(r.ids)), 0
 	r.posted.Store(0)
@@ -93,33 +99,29 @@ func (r *Requests) Add(id uint64, op driver.Op, length uint32) uint16 {
 	r.next = n
 	index := *at(r.ids, r.end-n)
 	e := at(r.table, uint64(index))
-	e.ID, e.Op, e.Len = id, op, length
-	e.serial.Store(n)
+	e.ID = id
+	e.work.Store(uint64(op)<<opShift | uint64(length))
 	return index
 }
 
-// Pending returns the numbers of the first request that is not published, and of the next to be
-// added.
-func (r *Requests) Pending() (first, end uint64) { return r.posted.Load(), r.next }
+// Pending counts the requests that were added and not published.
+func (r *Requests) Pending() int { return int(r.next - r.posted.Load()) }
 
 // Publish lets the added requests be retired. It comes before the doorbell.
 func (r *Requests) Publish() { r.posted.Store(r.next) }
 
 // Find returns the outstanding request with the given id, or nil.
 func (r *Requests) Find(index uint16) *Request {
-	if int(index) >= len(r.table) {
-		return nil
-	}
-	// The serial of a free id wraps around here.
-	if e := &r.table[index]; e.serial.Load()-1 < r.posted.Load() {
-		return e
+	// Whatever the device says, no more requests are retired than were published.
+	if int(index) < len(r.table) && r.retired.Peek() < r.posted.Load() && r.table[index].work.Load() != 0 {
+		return &r.table[index]
 	}
 	return nil
 }
 
 // Retire frees the id of a request that Find returned.
 func (r *Requests) Retire(e *Request, index uint16) {
-	e.serial.Store(0)
+	e.work.Store(0)
 	n := r.retired.Load()
 	*at(r.returned, n&uint64(len(r.returned)-1)) = index
 	r.retired.Store(n + 1)

@@ -63,12 +63,12 @@ func (cq *completionQueue) drain(sub *subCQ, cs []driver.Completion, n int) (int
 		}
 		c := &cs[n]
 		*c = driver.Completion{}
-		c.ID, c.QP, c.Op = r.ID, qp, r.Op
+		c.ID, c.QP, c.Op = r.ID, qp, r.Op()
 		switch {
 		case head.status() != abi.EFACompStatusOk:
 			fail(c, head.status())
 		case kind == abi.EFASendQueue:
-			c.Len = r.Len
+			c.Len = r.Len()
 		default:
 			cq.describeReceive(c, e, head.flags(), q.recvFlags)
 		}

@@ -77,7 +77,6 @@ func TestAnEntryThatMatchesNoRequestIsConsumed(t *testing.T) {
 	for name, spoil := range map[string]func(e []byte){
 		"id out of range":    func(e []byte) { e[1] = 1 },
 		"id that is free":    func(e []byte) { e[0] = 3 },
-		"id not committed":   func(e []byte) { e[0] = 1 },
 		"unknown queue kind": func(e []byte) { e[3] = 3 << 1 },
 		"unsolicited":        func(e []byte) { e[3] |= 0x80 },
 		"unknown QP":         func(e []byte) { e[4]++ },
@@ -103,6 +102,13 @@ func TestAnEntryThatMatchesNoRequestIsConsumed(t *testing.T) {
 			assert.Empty(t, r.poll(4))
 		})
 	}
+}
+
+func TestAStagedRequestIsNotOutstanding(t *testing.T) {
+	r := newRig(t, 4, 4)
+	r.write(0, entry(abi.EFASendQueue, r.read(1)))
+	_, err := r.cq.Poll(make([]driver.Completion, 1))
+	assert.ErrorIs(t, err, driver.ErrCorrupt)
 }
 
 func TestACQCannotOverrun(t *testing.T) {

@@ -105,16 +105,15 @@ func (qp *queuePair) create(spec kernel.QPSpec, g geometry) (resp abi.EFACreateQ
 }
 
 func (qp *queuePair) setUpSend(depth, slots uint32, resp *abi.EFACreateQPResp) {
-	if depth == 0 {
-		return
-	}
 	context := &qp.device.context
 	maxBatch := cmp.Or(uint32(context.MaxTXBatch), maxDepth)
 	if context.MinSQWR != 0 { // Such a device cannot take a whole ring at one doorbell.
 		maxBatch = min(maxBatch, slots-1)
 	}
-	ring := mapArray[mmio.Block](&qp.memory, "send ring", resp.LLQDescMmapKey, resp.LLQDescOffset, slots, kernel.Writable)
-	qp.send.setUp(depth, ring, qp.memory.doorbell(resp.SQDBMmapKey, resp.SQDBOffset), maxBatch)
+	q := &qp.send
+	q.depth, q.maxBatch = depth, int(maxBatch)
+	q.ring = mapArray[mmio.Block](&qp.memory, "send ring", resp.LLQDescMmapKey, resp.LLQDescOffset, slots, kernel.Writable)
+	q.doorbell = qp.memory.doorbell(resp.SQDBMmapKey, resp.SQDBOffset)
 }
 
 func (qp *queuePair) setUpRecv(depth, slots uint32, resp *abi.EFACreateQPResp) {
@@ -129,12 +128,8 @@ func (qp *queuePair) Handle() kernel.Handle { return qp.kernel.Handle }
 
 func (qp *queuePair) Number() uint32 { return qp.kernel.Number }
 
-func (qp *queuePair) SendQueue() driver.SendQueue {
-	if qp.send.requests == nil {
-		return nil
-	}
-	return &qp.send
-}
+// SendQueue is never nil: uverbs gives every UD or SRD QP a send depth.
+func (qp *queuePair) SendQueue() driver.SendQueue { return &qp.send }
 
 func (qp *queuePair) RecvQueue() driver.RecvQueue {
 	if qp.recv.requests == nil {
@@ -157,6 +152,9 @@ func (qp *queuePair) Modify(attr *kernel.QPAttr) error {
 func (qp *queuePair) Attach() {
 	qp.sendCQ.attach(&qp.send.workQueue, qp.Number(), abi.EFASendQueue)
 	qp.recvCQ.attach(&qp.recv.workQueue, qp.Number(), abi.EFARecvQueue)
+	if qp.send.budget == nil {
+		qp.send.AllowSingle()
+	}
 }
 
 func (qp *queuePair) Detach() {

@@ -45,7 +45,8 @@ func newRig(tb testing.TB, depth, cqDepth uint32) *rig {
 
 func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
 	qp := &queuePair{kernel: kernel.QP{Number: number}, sendCQ: cq, recvCQ: cq}
-	qp.send.setUp(depth, make([]mmio.Block, ringSlots), new(uint32), 16)
+	qp.send = sendQueue{depth: depth, ring: make([]mmio.Block, ringSlots), doorbell: new(uint32), maxBatch: 16}
+	qp.send.Stage(new(llq.Lane))
 	qp.send.Address(testDest)
 	qp.recv.setUp(depth, make([]abi.EFARXDesc, 2*ringSlots), new(uint32))
 	qp.Attach()
@@ -54,14 +55,9 @@ func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
 
 // read stages a read and returns the id that the device will know it by.
 func (r *rig) read(id uint64) uint16 {
+	d := r.send.Next()
 	require.NoError(r.tb, r.send.Transfer(id, driver.OpRead, 0, testBuffer, testTarget))
-	return r.newest()
-}
-
-// newest returns the device's id of the request that was staged last.
-func (r *rig) newest() uint16 {
-	first, end := r.send.Pending()
-	return metaOf(&r.send.Batch(end - first)[end-first-1]).ReqID
+	return d.Fields().Meta.ReqID
 }
 
 func metaOf(b *mmio.Block) abi.EFATXMetaDesc { return (*llq.Descriptor)(b).Fields().Meta }

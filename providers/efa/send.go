@@ -1,8 +1,6 @@
 package efa
 
 import (
-	"slices"
-
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/llq"
@@ -12,23 +10,23 @@ import (
 var errInlineWrite = unsupported("EFA cannot carry a write's data inline")
 
 type sendQueue struct {
-	llq.Lane
+	*llq.Lane
 	workQueue
+	depth    uint32
 	ring     []mmio.Block
 	doorbell *uint32
-	maxBatch uint64 // descriptors that the device can buffer between two doorbells
+	maxBatch int // descriptors that the device can buffer between two doorbells
 }
 
-func (q *sendQueue) setUp(depth uint32, ring []mmio.Block, doorbell *uint32, maxBatch uint32) {
-	q.Init(depth, uint32(len(ring)))
-	q.requests, q.ring, q.doorbell, q.maxBatch = &q.Requests, ring, doorbell, uint64(maxBatch)
+// Stage implements [llq.Sender].
+func (q *sendQueue) Stage(lane *llq.Lane) {
+	lane.Init(q.depth, q.ring, q.doorbell)
+	q.Lane, q.requests = lane, &lane.Requests
 }
-
-// Staging implements [llq.Sender].
-func (q *sendQueue) Staging() *llq.Lane { return &q.Lane }
 
 func (q *sendQueue) Address(d driver.Dest) {
 	q.Lane.Address(d.AH.(*addressHandle).number, uint16(d.QP), d.QKey) //nolint:forcetypeassert // uverbs passes only this device's handles.
+
 }
 
 // begin stages a descriptor with an empty payload, or returns nil if the queue is full.
@@ -36,7 +34,7 @@ func (q *sendQueue) begin(id uint64, op driver.Op, length uint32, h llq.Head) *l
 	if !q.Open() && !q.Prepare() {
 		return nil
 	}
-	d := q.Start(q.Add(id, op, length), h)
+	d := q.Start(q.Next(), q.Add(id, op, length), h)
 	d.Fields().Data = abi.EFATXWQEData{}
 	return d
 }
@@ -45,7 +43,7 @@ func (q *sendQueue) Transfer(id uint64, op driver.Op, _ driver.Flags, local driv
 	if !q.Prepare() { // uverbs comes here when it finds the lane shut.
 		return driver.ErrQueueFull
 	}
-	q.Start(q.Add(id, op, local.Len), llq.OneBuffer(op)).SetPayload(op, local, remote)
+	q.Start(q.Next(), q.Add(id, op, local.Len), llq.OneBuffer(op)).SetPayload(op, local, remote)
 	return nil
 }
 
@@ -119,28 +117,11 @@ func (q *sendQueue) stageRDMA(r *driver.Request, h llq.Head) *llq.Descriptor {
 }
 
 func (q *sendQueue) Commit() error {
-	first, end := q.Pending()
-	if end-first-1 >= q.maxBatch || q.budget != nil {
-		return q.commitSlowly(first, q.Batch(end-first))
-	}
-	q.Publish()
-	mmio.Push(q.ring, int(first)&(len(q.ring)-1), q.Batch(end-first), q.doorbell, uint32(uint16(end)))
-	return nil
-}
-
-// commitSlowly takes a batch that is empty, needs several doorbells or must pay for its place in
-// the CQ.
-func (q *sendQueue) commitSlowly(first uint64, batch []mmio.Block) error {
-	if err := q.admit(len(batch)); err != nil {
+	if err := q.admit(q.Pending()); err != nil {
 		q.Abort()
 		return err
 	}
-	q.Publish()
-	for part := range slices.Chunk(batch, int(q.maxBatch)) {
-		end := first + uint64(len(part))
-		mmio.Push(q.ring, int(first)&(len(q.ring)-1), part, q.doorbell, uint32(uint16(end)))
-		first = end
-	}
+	q.Push(q.maxBatch)
 	return nil
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/kernel"
-	"github.com/goverbs/goverbs/mmio"
+	"github.com/goverbs/goverbs/internal/llq"
 )
 
 func TestDescriptors(t *testing.T) {
@@ -44,7 +44,7 @@ func TestDescriptors(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 4, 4)
 			r.send.nothing = driver.SGE{Addr: 8, Key: 7}
-			r.send.Batch(1)[0] = mmio.Block{1, 1, 1, 0, 1, 1, 1, 1} // left by an earlier request
+			*r.send.Next() = llq.Descriptor{1, 1, 1, 0, 1, 1, 1, 1} // left by an earlier request
 			c.request.Remote, c.request.Imm = testTarget, 0x01020304
 			require.NoError(t, r.send.Post(&c.request))
 			r.commit()
@@ -115,11 +115,12 @@ func TestPostingAndPollingShareNoLock(t *testing.T) {
 	go func() {
 		defer close(posted)
 		for id := uint64(0); id < total; {
+			d := r.send.Next()
 			if r.send.Transfer(id, driver.OpSend, 0, testBuffer, testTarget) != nil {
 				runtime.Gosched()
 				continue
 			}
-			index := r.newest()
+			index := d.Fields().Meta.ReqID
 			assert.NoError(t, r.send.Commit())
 			posted <- index
 			id++
