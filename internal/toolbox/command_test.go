@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/goverbs/goverbs/internal/toolbox/peering"
 )
 
 func runLine(ctx context.Context, cmds []command, line string) (status int, stdout, stderr string) {
@@ -69,5 +71,13 @@ func TestEveryCommandHasHelp(t *testing.T) {
 		status, out, _ := runLine(t.Context(), commands(), "help "+c.name)
 		assert.Equal(t, exitOK, status)
 		assert.Contains(t, out, "Usage: goverbs "+c.name)
+	}
+}
+
+// An unset shell variable must not turn a client into a server.
+func TestHostIsChecked(t *testing.T) {
+	for host, good := range map[string]bool{"": false, "192.0.2.2:18515": false, "2001:db8::2": true, "node1": true} {
+		err := finishPeerFlags(&peering.Options{TCPPort: 1, Timeout: 1}, []string{host}, 0)
+		assert.Equal(t, good, err == nil, "%q: %v", host, err)
 	}
 }

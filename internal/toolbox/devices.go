@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -21,7 +22,7 @@ type (
 		GUID     string        `json:"guid"`
 		Path     string        `json:"path,omitempty"`
 		Firmware string        `json:"firmware,omitempty"`
-		Features string        `json:"features,omitempty"`
+		Features []string      `json:"features,omitempty"`
 		Ports    []portListing `json:"ports,omitempty"`
 		Error    string        `json:"error,omitempty"`
 	}
@@ -83,7 +84,7 @@ func (d *deviceListing) query() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
-	d.Firmware, d.Features = dev.Attributes().Firmware, dev.Features().String()
+	d.Firmware, d.Features = dev.Attributes().Firmware, strings.Split(dev.Features().String(), "|")
 	gids, err := dev.GIDs()
 	if err != nil {
 		return err

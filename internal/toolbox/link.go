@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,13 +33,13 @@ func linkCommand() command {
 
 Both forms need CAP_NET_ADMIN on the host.`,
 		setup: func(fs *flag.FlagSet) action {
-			force := fs.Bool("force", false, "delete a device that is open; this blocks until its users have closed it")
-			return func(_ context.Context, args []string, _ streams) error {
+			force := fs.Bool("force", false, "delete a device that is open; this waits for its users to close it, and no signal ends the wait")
+			return func(_ context.Context, args []string, std streams) error {
 				switch {
 				case len(args) == 3 && args[0] == "add":
 					return addLink(args[1], args[2])
 				case len(args) == 2 && args[0] == "delete":
-					return deleteLink(args[1], *force)
+					return deleteLink(args[1], *force, std.err)
 				}
 				return usagef("want 'add NAME NETDEV' or 'delete NAME'")
 			}
@@ -63,7 +64,7 @@ func addLink(name, netdev string) error {
 	})
 }
 
-func deleteLink(name string, force bool) error {
+func deleteLink(name string, force bool, notices io.Writer) error {
 	nodes, err := kernel.Host().Nodes()
 	if err != nil {
 		return err
@@ -76,9 +77,11 @@ func deleteLink(name string, force bool) error {
 		return fmt.Errorf("delete %s: RDMA netlink is not available here", name)
 	}
 	// The kernel would wait for them in a sleep that no signal ends.
-	if pids := processesUsing(nodes[i].Path); len(pids) > 0 && !force {
-		return fmt.Errorf("delete %s: it is open in process %s; end that, or use -force and wait for it",
-			name, strings.Join(pids, ", "))
+	if pids := strings.Join(processesUsing(nodes[i].Path), ", "); pids != "" {
+		if !force {
+			return fmt.Errorf("delete %s: it is open in process %s; end that, or use -force and wait for it", name, pids)
+		}
+		fmt.Fprintf(notices, "waiting for process %s to close %s; Ctrl-C cannot end this wait\n", pids, name)
 	}
 	return explainLink("delete "+name, kernel.DeleteLink(nodes[i].Index), map[syscall.Errno]string{
 		syscall.EINVAL: "only a software device can be deleted",

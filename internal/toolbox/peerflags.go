@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"math"
+	"net"
 	"strconv"
 	"time"
 
@@ -38,6 +39,9 @@ func declarePeerFlags(fs *flag.FlagSet, o *peering.Options, gidFlag string) {
 func finishPeerFlags(o *peering.Options, host []string, mtu int) error {
 	if len(host) > 0 {
 		o.Host = host[0]
+		if _, _, err := net.SplitHostPort(o.Host); err == nil || o.Host == "" {
+			return usagef("%q is no host: give a name or an address, and the port with -p", o.Host)
+		}
 	}
 	switch {
 	case o.TCPPort < 1 || o.TCPPort > math.MaxUint16:

@@ -72,6 +72,10 @@ func TestBenchTellsBothSidesOfAMismatch(t *testing.T) {
 	server, client := goverbs(t, "bench read"), goverbs(t, "bench write 127.0.0.1")
 	fails(t, server, 1, "the client measures write, and the server read")
 	fails(t, client, 1, "the client measures write, and the server read")
+
+	server, client = goverbs(t, "bench read -x 1"), goverbs(t, "bench read -x 2 127.0.0.1")
+	fails(t, server, 1, "choose GID indexes of one IP version")
+	fails(t, client, 1, "choose GID indexes of one IP version")
 }
 
 func TestBenchEndsWithItsPeer(t *testing.T) {

@@ -4,6 +4,7 @@ package toolbox_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,6 +28,7 @@ func TestDevices(t *testing.T) {
 
 	var list []struct {
 		Name, GUID string
+		Features   []string
 		Ports      []struct{ GIDs []struct{ Address string } }
 	}
 	require.NoError(t, json.Unmarshal([]byte(goverbs(t, "devices -json").Wait()), &list))
@@ -34,6 +36,7 @@ func TestDevices(t *testing.T) {
 	guid, err := os.ReadFile("/sys/class/infiniband/" + list[0].Name + "/node_guid")
 	require.NoError(t, err)
 	assert.Equal(t, string(guid), list[0].GUID+"\n")
+	assert.Contains(t, list[0].Features, "Atomics")
 	assert.Equal(t, guest.A.IPv6.String(), list[0].Ports[0].GIDs[guest.GIDIPv6].Address)
 }
 
@@ -72,7 +75,14 @@ func TestLinkAndDoctorOnANewDevice(t *testing.T) {
 	dev, err := uverbs.Open("fresh")
 	require.NoError(t, err)
 	fails(t, goverbs(t, "link delete fresh"), 1, "it is open in process")
+	forced := goverbs(t, "link delete -force fresh").AwaitOutput(fmt.Sprint("waiting for process ", os.Getpid()))
+	guest.Await(t, "the device file to go", func() bool {
+		_, err := os.Stat(dev.Info().Path)
+		return err != nil
+	})
 	require.NoError(t, dev.Close())
+	forced.Wait()
+	goverbs(t, "link add fresh spare0").Wait()
 	goverbs(t, "link delete fresh").Wait()
 	assert.NoDirExists(t, "/sys/class/infiniband/fresh/.")
 	fails(t, goverbs(t, "link delete fresh"), 1, "no such device")
@@ -142,7 +152,9 @@ func TestInAnEmptyContainer(t *testing.T) {
 	fails(t, j.goverbs(t, root, "counters"), 1, "mount sysfs")
 	fails(t, j.goverbs(t, user, "link add other veth0"), 1, "needs root")
 	j.passDevices(t, "600")
-	fails(t, j.goverbs(t, user, "doctor"), 1, "give this user read and write access")
+	denied := j.goverbs(t, user, "doctor")
+	fails(t, denied, 1, "give this user read and write access")
+	assert.Regexp(t, `warn +host +rdma_cm .*permission denied`, denied.Output())
 
 	j.passDevices(t, "666")
 	assert.Contains(t, j.goverbs(t, user, "devices").Wait(), "veth1")

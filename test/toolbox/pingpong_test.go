@@ -6,6 +6,7 @@ package toolbox_test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -85,4 +86,9 @@ func TestPingpongEndsOnSignalOrSilence(t *testing.T) {
 	client.Signal(os.Interrupt)
 	assert.Equal(t, 130, client.Exit())
 	fails(t, server, 1, "nothing completed for 3s")
+}
+
+func TestDemo(t *testing.T) {
+	output := guest.Run(t, "../../tools/demo.sh", filepath.Dir(guest.Binary(t, "goverbs")))
+	assert.Contains(t, output, "200 messages verified")
 }

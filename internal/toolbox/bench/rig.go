@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
 	"net"
@@ -60,7 +61,7 @@ func (r *rig) build(access uverbs.Access, qp uverbs.QPConfig) (endpoints []uverb
 	qp.Type, qp.MTU, qp.MaxSendSGE = r.side.ReliableType(), r.MTU, 1
 	depth := r.QPs * max(qp.SendDepth, qp.RecvDepth)
 	if qp.SendCQ, err = r.side.Device.CreateCQ(uverbs.CQConfig{Depth: depth}); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("for %d QPs (-q) of depth %d (-t): %w", r.QPs, r.Depth, err)
 	}
 	r.reaper = peering.NewReaper(qp.SendCQ, r.Events)
 	for range r.QPs {

@@ -47,7 +47,10 @@ func Examine(ctx context.Context, device string) []Finding {
 	if err != nil {
 		return []Finding{{Failure, host, "devices", err.Error(), ""}}
 	}
-	findings := checkHost(os.DirFS("/"), infos)
+	findings := []Finding{checkHost(os.DirFS("/"), infos)}
+	if Failures(findings) == 0 {
+		findings = append(findings, checkCM("/dev/infiniband/rdma_cm"))
+	}
 	limit, limited := kernel.MemlockLimit()
 	findings = append(findings, checkMemlock(limit, limited && !kernel.MayExceedMemlock()))
 	if device != "" {
@@ -66,7 +69,7 @@ func Examine(ctx context.Context, device string) []Finding {
 func usable(info uverbs.DeviceInfo) bool { return info.Err == nil }
 
 // checkHost goes by what modules provide, not by their names, because they may be built in.
-func checkHost(root fs.FS, infos []uverbs.DeviceInfo) []Finding {
+func checkHost(root fs.FS, infos []uverbs.DeviceInfo) Finding {
 	exists := func(path string) bool {
 		_, err := fs.Stat(root, path)
 		return err == nil
@@ -74,18 +77,27 @@ func checkHost(root fs.FS, infos []uverbs.DeviceInfo) []Finding {
 	const makeOne = "load the card's driver ('modprobe mlx5_ib', 'modprobe efa'), or use Soft-RoCE: 'goverbs link add rxe0 NETDEV'"
 	switch {
 	case len(infos) == 0 && exists("sys/class") && !exists("sys/class/infiniband"):
-		return []Finding{{Failure, host, "modules", "the kernel's RDMA core (ib_core) is not loaded", makeOne}}
+		return Finding{Failure, host, "modules", "the kernel's RDMA core (ib_core) is not loaded", makeOne}
 	case len(infos) == 0:
-		return []Finding{{Failure, host, "devices", "there is no RDMA device", makeOne + "; a container may need the host's network"}}
+		return Finding{Failure, host, "devices", "there is no RDMA device", makeOne + "; a container may need the host's network"}
 	case !slices.ContainsFunc(infos, func(i uverbs.DeviceInfo) bool { return i.Path != "" }):
-		return []Finding{{Failure, host, "modules", "no device has a verbs interface", "run 'modprobe ib_uverbs'"}}
+		return Finding{Failure, host, "modules", "no device has a verbs interface", "run 'modprobe ib_uverbs'"}
 	}
-	cm := Finding{OK, host, "rdma_cm", "/dev/infiniband/rdma_cm is there", ""}
-	if !exists("dev/infiniband/rdma_cm") {
-		cm = Finding{Warning, host, "rdma_cm", "/dev/infiniband/rdma_cm is missing, so programs cannot connect by IP address",
-			"run 'modprobe rdma_ucm'; in a container, pass that file in"}
+	return Finding{OK, host, "modules", "ib_core and ib_uverbs are there", ""}
+}
+
+// checkCM opens the file, since a container may forbid a device whatever its mode says.
+func checkCM(path string) Finding {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err == nil {
+		_ = file.Close() // nothing was written
+		return Finding{OK, host, "rdma_cm", path + " can be opened", ""}
 	}
-	return []Finding{{OK, host, "modules", "ib_core and ib_uverbs are there", ""}, cm}
+	remedy := "run 'modprobe rdma_ucm'; in a container, pass that file in"
+	if errors.Is(err, fs.ErrPermission) {
+		remedy = "give this user read and write access to it; a container also needs the device allowed"
+	}
+	return Finding{Warning, host, "rdma_cm", "programs cannot connect by IP address: " + err.Error(), remedy}
 }
 
 func checkMemlock(limit uint64, limited bool) Finding {

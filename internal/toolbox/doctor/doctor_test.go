@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"net/netip"
+	"os"
 	"testing"
 	"testing/fstest"
 
@@ -27,11 +28,12 @@ func TestVerdictsAndRemedies(t *testing.T) {
 		verdict Verdict
 		text    string
 	}{
-		{checkHost(tree("sys/class/net"), nil)[0], Failure, "ib_core"},
-		{checkHost(tree("sys/class/infiniband"), nil)[0], Failure, "no RDMA device"},
-		{checkHost(tree(), make([]uverbs.DeviceInfo, 1))[0], Failure, "modprobe ib_uverbs"},
-		{checkHost(tree(), working)[1], Warning, "modprobe rdma_ucm"},
-		{checkHost(tree("dev/infiniband/rdma_cm"), working)[1], OK, "is there"},
+		{checkHost(tree("sys/class/net"), nil), Failure, "ib_core"},
+		{checkHost(tree("sys/class/infiniband"), nil), Failure, "no RDMA device"},
+		{checkHost(tree(), make([]uverbs.DeviceInfo, 1)), Failure, "modprobe ib_uverbs"},
+		{checkHost(tree(), working), OK, "are there"},
+		{checkCM("no-such-file"), Warning, "modprobe rdma_ucm"},
+		{checkCM(os.DevNull), OK, "can be opened"},
 		{checkMemlock(0, false), OK, "no limit"},
 		{checkMemlock(0, true), Failure, "ulimit -l"},
 		{checkMemlock(8<<20, true), Warning, "8192 KiB"},

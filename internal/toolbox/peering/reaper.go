@@ -45,17 +45,20 @@ func (r *Reaper) Next(ctx context.Context) ([]uverbs.Completion, error) {
 	return r.buf[:n], err
 }
 
-// Watch returns a context that ends when a whole period of timeout has passed
-// without a completion. It keeps clocks off the data path.
+// Watch returns a context that ends when timeout, and at most a tenth more, has
+// passed without a completion. It keeps clocks off the data path.
 func (r *Reaper) Watch(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	const looks = 10
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
-		for tick := time.Tick(timeout); ; {
+		for tick, idle := time.Tick(max(timeout/looks, 1)), 0; ; {
 			select {
 			case <-ctx.Done():
 				return
 			case <-tick:
-				if !r.progress.Swap(false) {
+				if idle++; r.progress.Swap(false) {
+					idle = 0
+				} else if idle == looks {
 					cancel(fmt.Errorf("nothing completed for %v: the peer has gone or runs with other settings, or packets are lost", timeout))
 				}
 			}

@@ -167,6 +167,9 @@ func (s *Side) NewLink(config uverbs.QPConfig) (*Link, error) {
 
 // Connect makes the link ready to send to peer.
 func (l *Link) Connect(peer uverbs.Endpoint) error {
+	if own := l.side.GID.Addr; peer.GID.IsValid() && own.Is4() != peer.GID.Is4() {
+		return fmt.Errorf("this side uses %s and the peer %s: choose GID indexes of one IP version from 'goverbs devices'", own, peer.GID)
+	}
 	if t := l.Config().Type; t != uverbs.UD && t != uverbs.SRD {
 		return l.QP.Connect(peer, uverbs.ConnectOptions{})
 	}
