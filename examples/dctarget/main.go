@@ -77,7 +77,7 @@ func fetch(url string) error {
 		}
 		defer response.Body.Close()
 		size, err := strconv.Atoi(response.Header.Get("Rdma-Bytes"))
-		if err != nil {
+		if err != nil || size < 0 || size > maxObject {
 			reason, _ := io.ReadAll(response.Body)
 			return fmt.Errorf("%s: %s", response.Status, reason)
 		}

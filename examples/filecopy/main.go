@@ -11,6 +11,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,6 +88,14 @@ func (s side) message(ctx context.Context) (uverbs.Completion, error) {
 			return c, s.qp.PostRecv(0, s.inbox.Local())
 		}
 	}
+}
+
+// explain replaces a flushed request, which is only a symptom, with the end of the connection.
+func explain(conn *rdmacm.Conn, err error) error {
+	if errors.Is(err, uverbs.ErrFlushed) {
+		return cmp.Or(conn.Err(), err)
+	}
+	return err
 }
 
 func (s side) say(data []byte) error {

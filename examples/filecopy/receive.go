@@ -48,7 +48,7 @@ func receive(ctx context.Context, address, path string) error {
 	}
 	hash := sha256.New()
 	if err := errors.Join(s.pull(ctx, io.MultiWriter(file, hash)), file.Close()); err != nil {
-		return err
+		return explain(conn, err)
 	}
 	if err := s.say(hash.Sum(nil)); err != nil {
 		return err

@@ -41,7 +41,7 @@ func send(ctx context.Context, address, path string) error {
 	}
 	hash := sha256.New()
 	if err := s.push(ctx, io.TeeReader(file, hash), ring); err != nil {
-		return err
+		return explain(conn, err)
 	}
 	err = s.say(hash.Sum(nil))
 	// What is left of the receiver's messages ends with its checksum.
@@ -49,7 +49,7 @@ func send(ctx context.Context, address, path string) error {
 		c, err = s.message(ctx)
 	}
 	if err != nil {
-		return err
+		return explain(conn, err)
 	}
 	return s.compare(hash.Sum(nil))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"strings"
 
@@ -126,6 +127,9 @@ func (c *client) update(ctx context.Context, key string, change func(old string)
 }
 
 func (c *client) append(ctx context.Context, record string) (word uint64, err error) {
+	if len(record) > maxRecord { // before it uses up room in the log
+		return 0, fmt.Errorf("key and value have more than %d bytes", maxRecord-1)
+	}
 	size := uint64(len(record))
 	used, err := c.do(ctx, func(b uverbs.Batch) { b.FetchAdd(0, c.store, size, 0, c.buf.Section(0, wordSize)) })
 	if err != nil {

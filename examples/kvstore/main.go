@@ -48,11 +48,14 @@ func run(ctx context.Context, args []string) error {
 		return err
 	default:
 		found, err := c.find(ctx, key)
-		if err == nil && found.word == 0 {
+		if err != nil {
+			return err
+		}
+		if found.word == 0 {
 			return fmt.Errorf("%s: not found", key)
 		}
 		fmt.Println(found.value)
-		return err
+		return nil
 	}
 }
 

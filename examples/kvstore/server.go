@@ -26,7 +26,7 @@ func serve(ctx context.Context, address string) error {
 	var s *store
 	for {
 		request, err := listener.Next(ctx)
-		if err == nil && s == nil { // the first request tells the device
+		if err == nil && s == nil { // the first request tells the device; those on another are refused
 			s, err = newStore(request.Route().Device)
 		}
 		if err != nil {

@@ -4,6 +4,8 @@
 //
 //	prober [-d DEVICE]              answers probes, and prints its endpoint
 //	prober [-d DEVICE] ENDPOINT...  probes those
+//
+// It cannot answer on EFA, which does not say where a datagram came from.
 package main
 
 import (
@@ -67,7 +69,8 @@ func run(ctx context.Context) error {
 }
 
 func newProber(dev *uverbs.Device) (p prober, err error) {
-	const buffers, size = 32, uverbs.UDHeaderSize + 64
+	// A datagram that does not fit its receive would fail the QP, so each holds the largest MTU.
+	const buffers, size = 32, uverbs.UDHeaderSize + 4096
 	if p.pd, err = dev.AllocPD(); err != nil {
 		return p, err
 	}
@@ -93,14 +96,13 @@ func newProber(dev *uverbs.Device) (p prober, err error) {
 }
 
 // send sends one datagram through an address handle that lives just as long.
-func (p prober) send(ctx context.Context, path uverbs.Path, qp uint32, data []byte) error {
-	ah, err := p.pd.CreateAH(path)
-	if err != nil {
+func (p prober) send(ctx context.Context, path uverbs.Path, to uverbs.Dest, data []byte) (err error) {
+	if to.AH, err = p.pd.CreateAH(path); err != nil {
 		return err
 	}
-	defer ah.Close()
+	defer to.AH.Close()
 	b := p.qp.Begin()
-	b.To(uverbs.Dest{AH: ah, QP: qp, QKey: uverbs.DefaultQKey})
+	b.To(to)
 	b.SendInline(0, 0, data)
 	if err := b.Commit(); err != nil {
 		return err
@@ -122,12 +124,15 @@ func (p prober) receive(ctx context.Context, handle func(c *uverbs.Completion, b
 
 func (p prober) answer(ctx context.Context) error {
 	own, err := p.qp.Endpoint()
+	if err != nil {
+		return err
+	}
 	fmt.Println(own)
 	for err == nil {
 		err = p.receive(ctx, func(c *uverbs.Completion, buf []byte) {
 			path, err := p.qp.ReplyPath(c, buf)
 			if err == nil {
-				err = p.send(ctx, path, c.SourceQP(), c.Payload(buf))
+				err = p.send(ctx, path, uverbs.Dest{QP: c.SourceQP(), QKey: uverbs.DefaultQKey}, c.Payload(buf))
 			}
 			if err != nil {
 				log.Print(err) // one prober's trouble must not stop the answers to others
@@ -141,7 +146,7 @@ func (p prober) probe(ctx context.Context, peer uverbs.Endpoint) error {
 	path := peer.Path()
 	path.FlowLabel = rand.N[uint32](1 << 20)
 	token, start := fmt.Append(nil, rand.Uint64()), time.Now()
-	err := p.send(ctx, path, peer.QP, token)
+	err := p.send(ctx, path, uverbs.Dest{QP: peer.QP, QKey: peer.QKey}, token)
 	ctx, cancel := context.WithTimeout(ctx, *timeout)
 	defer cancel()
 	for answered := false; err == nil && !answered; { // late answers to earlier probes are skipped

@@ -4,6 +4,7 @@ package examples
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/test/internal/guest"
+	"github.com/goverbs/goverbs/uverbs"
 )
 
 func TestKVStore(t *testing.T) {
@@ -57,16 +59,48 @@ func TestFileCopy(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, sha256.Sum256(data), sha256.Sum256(copied))
 	}
+
+	address := guest.B.IPv4.String() + ":7020"
+	guest.Start(t, program, "receive", address, "/dev/full").AwaitOutput("listening")
+	sender := guest.Start(t, program, "send", address, "/dev/zero")
+	assert.Equal(t, 1, sender.Exit())
+	assert.Contains(t, sender.Output(), "disconnected")
 }
 
 func TestProber(t *testing.T) {
 	program := guest.Binary(t, "prober")
 	answerer := guest.Start(t, program, "-d", guest.B.Device).AwaitOutput("\n")
 	endpoint := strings.TrimSpace(answerer.Output())
+	sendLongDatagram(t, endpoint)
+	answerer.AwaitOutput("inline")
 
 	output := guest.Run(t, program, "-d", guest.A.Device, "-n", "40", "-w", guest.Patience.String(), endpoint)
 	assert.Equal(t, 40, strings.Count(output, "answered in"), output)
 
 	answerer.Kill()
 	assert.Contains(t, guest.Run(t, program, "-d", guest.A.Device, "-n", "1", "-w", "50ms", endpoint), "lost")
+}
+
+// sendLongDatagram sends what no prober would, which must not end the answers to others.
+func sendLongDatagram(t *testing.T, endpoint string) {
+	t.Helper()
+	var peer uverbs.Endpoint
+	require.NoError(t, peer.UnmarshalText([]byte(endpoint)))
+	dev, err := uverbs.Open(guest.A.Device)
+	require.NoError(t, err)
+	defer dev.Close()
+	pd, errPD := dev.AllocPD()
+	cq, errCQ := dev.CreateCQ(uverbs.CQConfig{})
+	require.NoError(t, errors.Join(errPD, errCQ))
+	qp, errQP := pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: cq})
+	mr, errMR := pd.Alloc(peer.MTU, 0)
+	ah, errAH := pd.CreateAH(peer.Path())
+	require.NoError(t, errors.Join(errQP, errMR, errAH))
+	require.NoError(t, qp.Activate())
+	b := qp.Begin()
+	b.To(peer.Dest(ah))
+	b.Send(0, 0, mr.Local())
+	require.NoError(t, b.Commit())
+	_, err = cq.Next(t.Context())
+	require.NoError(t, err)
 }
