@@ -91,7 +91,7 @@ func (r *Requests) Reclaim() int {
 }
 
 // Ready reports that there is a free id, and nothing to reclaim first.
-func (r *Requests) Ready() bool { return r.next != r.end && r.retired.Load() == r.reclaimed }
+func (r *Requests) Ready() bool { return r.next != r.end && r.retired.Peek() == r.reclaimed }
 
 // Add records a request, for which there is a free id, and returns that.
 func (r *Requests) Add(id uint64, op driver.Op, length uint32) uint16 {
@@ -110,19 +110,21 @@ func (r *Requests) Pending() int { return int(r.next - r.posted.Load()) }
 // Publish lets the added requests be retired. It comes before the doorbell.
 func (r *Requests) Publish() { r.posted.Store(r.next) }
 
-// Find returns the outstanding request with the given id, or nil.
-func (r *Requests) Find(index uint16) *Request {
+// Find returns the outstanding request with the given id.
+func (r *Requests) Find(index uint16) (*Request, bool) {
 	// Whatever the device says, no more requests are retired than were published.
-	if int(index) < len(r.table) && r.retired.Peek() < r.posted.Load() && r.table[index].work.Load() != 0 {
-		return &r.table[index]
+	if posted := r.posted.Load(); int(index) < len(r.table) && r.retired.Peek() < posted {
+		if e := &r.table[index]; e.work.Peek() != 0 {
+			return e, true
+		}
 	}
-	return nil
+	return nil, false
 }
 
 // Retire frees the id of a request that Find returned.
 func (r *Requests) Retire(e *Request, index uint16) {
 	e.work.Store(0)
-	n := r.retired.Load()
+	n := r.retired.Peek()
 	*at(r.returned, n&uint64(len(r.returned)-1)) = index
 	r.retired.Store(n + 1)
 }

@@ -21,7 +21,7 @@ const (
 // A completionQueue is several rings, the sub-CQs. The device gives each work queue one of them.
 type completionQueue struct {
 	subs     []subCQ
-	first    int    // the sub-CQ that the next poll starts with
+	first    *subCQ // that the next poll starts with
 	stride   uint32 // short entries in one entry
 	consumed uint16 // from all sub-CQs
 	doorbell *uint32
@@ -31,13 +31,17 @@ type completionQueue struct {
 	qpMask uint32
 	budget budget
 
+	lastSource source
+	last       *workQueue
+
 	handle kernel.Handle
 	memory mapper
 }
 
 type subCQ struct {
-	entries []abi.EFARXCDesc
-	next    uint32 // in short entries, and never wrapped, so that it also tells the phase
+	entries   []abi.EFARXCDesc // a power of two
+	next      uint32           // in short entries, and never wrapped, so that it also tells the phase
+	following *subCQ           // in a circle
 }
 
 func (d *device) CreateCQ(spec kernel.CQSpec) (driver.CQ, error) {
@@ -83,10 +87,17 @@ func (cq *completionQueue) mapRings(ring uint32, resp *abi.EFACreateCQResp) erro
 	if cq.memory.err != nil {
 		return cq.memory.err
 	}
-	for i := range cq.subs {
-		cq.subs[i].entries, entries = entries[:each], entries[each:]
-	}
+	cq.divide(entries)
 	return nil
+}
+
+// divide shares a ring out among the sub-CQs.
+func (cq *completionQueue) divide(entries []abi.EFARXCDesc) {
+	each := len(entries) / len(cq.subs)
+	for i := range cq.subs {
+		cq.subs[i] = subCQ{entries: entries[i*each:][:each], following: &cq.subs[(i+1)%len(cq.subs)]}
+	}
+	cq.first, cq.lastSource = &cq.subs[0], noSource
 }
 
 // place is where queues has a work queue. Only the low bits of a QP number are an index.
@@ -104,6 +115,7 @@ func (cq *completionQueue) attach(q *workQueue, qp uint32, kind uint8) {
 		cq.queues = append(cq.queues, make([]*workQueue, missing)...)
 	}
 	q.qp, cq.queues[place] = qp, q
+	cq.lastSource, cq.last = noSource, nil
 	cq.budget.join(q)
 }
 
@@ -115,6 +127,7 @@ func (cq *completionQueue) detach(q *workQueue, kind uint8) {
 	if place := cq.place(q.qp, kind); cq.queues[place] == q {
 		cq.queues[place] = nil
 	}
+	cq.lastSource, cq.last = noSource, nil
 	cq.budget.leave(q)
 }
 

@@ -62,6 +62,12 @@ const (
 	flagsShift  = 8 * unsafe.Offsetof(abi.EFACDescCommon{}.Flags)
 )
 
+// entry returns the next entry. The mask keeps it in range, which the compiler cannot tell.
+func (s *subCQ) entry() *abi.EFARXCDesc {
+	offset := uintptr(s.next&uint32(len(s.entries)-1)) * unsafe.Sizeof(s.entries[0])
+	return (*abi.EFARXCDesc)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(s.entries)), offset))
+}
+
 func loadHead(e *abi.EFARXCDesc) entryHead {
 	return entryHead(mmio.Read32((*uint32)(unsafe.Pointer(e))))
 }

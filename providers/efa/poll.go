@@ -13,61 +13,38 @@ const (
 
 // Poll empties the sub-CQs in turn. Each call starts with the one after that at which the last
 // stopped, so that a busy sub-CQ cannot starve the others.
-func (cq *completionQueue) Poll(cs []driver.Completion) (n int, err error) {
-	before, at := cq.consumed, cq.first
-	for range cq.subs {
-		sub := &cq.subs[at]
-		if at++; at == len(cq.subs) {
-			at = 0
-		}
-		if _, _, ok := sub.peek(); ok {
-			if n, err = cq.drain(sub, cs, n); n == len(cs) || err != nil {
+//
+//go:nosplit
+func (cq *completionQueue) Poll(cs []driver.Completion) (int, error) {
+	sub, n := cq.first, 0
+	for last := sub; n < len(cs); {
+		e := sub.entry()
+		head := loadHead(e)
+		if !sub.written(head) {
+			if sub.following == last {
 				break
 			}
-		}
-	}
-	cq.first = at
-	if cq.doorbell != nil && cq.consumed != before {
-		cq.ringDoorbell(0)
-	}
-	return n, err
-}
-
-// peek returns the next entry, and whether the device has written it. The phase bit is set on
-// even laps.
-func (s *subCQ) peek() (*abi.EFARXCDesc, entryHead, bool) {
-	size := uint32(len(s.entries))
-	e := &s.entries[s.next&(size-1)]
-	head := loadHead(e)
-	return e, head, (head.flags()&abi.EFACDescCommonPhaseMask != 0) == (s.next&size == 0)
-}
-
-// drain fills cs from index n on, and returns how far it got.
-func (cq *completionQueue) drain(sub *subCQ, cs []driver.Completion, n int) (int, error) {
-	for ; n < len(cs); n++ {
-		e, head, ok := sub.peek()
-		if !ok {
-			break
+			sub = sub.following
+			continue
 		}
 		sub.next += cq.stride
-		cq.consumed++
 
-		qp, kind := uint32(e.Common.QPNum), head.flags()&abi.EFACDescCommonQTypeMask>>queueKindShift
-		q := cq.queue(qp, kind)
-		if q == nil || head.flags()&abi.EFACDescCommonUnsolicitedMask != 0 {
-			return n, driver.ErrCorrupt
+		source := sourceOf(uint32(e.Common.QPNum), head.flags())
+		if source != cq.lastSource && !cq.turnTo(source) {
+			return cq.corrupt(n)
 		}
-		r := q.requests.Find(head.requestID())
-		if r == nil {
-			return n, driver.ErrCorrupt
+		q := cq.last
+		r, ok := q.requests.Find(head.requestID())
+		if !ok {
+			return cq.corrupt(n)
 		}
 		c := &cs[n]
 		*c = driver.Completion{}
-		c.ID, c.QP, c.Op = r.ID, qp, r.Op()
+		c.ID, c.QP, c.Op = r.ID, q.qp, r.Op()
 		switch {
 		case head.status() != abi.EFACompStatusOk:
 			fail(c, head.status())
-		case kind == abi.EFASendQueue:
+		case source.kind() == abi.EFASendQueue:
 			c.Len = r.Len()
 		default:
 			cq.describeReceive(c, e, head.flags(), q.recvFlags)
@@ -77,17 +54,54 @@ func (cq *completionQueue) drain(sub *subCQ, cs []driver.Completion, n int) (int
 		if q.budget != nil {
 			q.budget.refund(1)
 		}
+		n++
 	}
+	if sub.following != cq.first {
+		cq.first = sub.following
+	}
+	cq.consume(n)
 	return n, nil
 }
 
-func (cq *completionQueue) queue(qp uint32, kind uint8) *workQueue {
-	if place := cq.place(qp, kind); place < len(cq.queues) {
-		if q := cq.queues[place]; q != nil && q.qp == qp {
-			return q
-		}
+// corrupt ends a poll that has n completions at an entry that matches no request.
+func (cq *completionQueue) corrupt(n int) (int, error) {
+	cq.consume(n + 1)
+	return n, driver.ErrCorrupt
+}
+
+func (cq *completionQueue) consume(n int) {
+	cq.consumed += uint16(n)
+	if cq.doorbell != nil && n > 0 {
+		cq.ringDoorbell(0)
 	}
-	return nil
+}
+
+// written reports whether the device has written the next entry. It sets the phase bit on even laps.
+func (s *subCQ) written(head entryHead) bool {
+	return (head.flags()&abi.EFACDescCommonPhaseMask != 0) == (s.next&uint32(len(s.entries)) == 0)
+}
+
+// A source is a QP's number above the flags of an entry that tell its queue.
+type source uint32
+
+// noSource matches no entry.
+const noSource = ^source(0)
+
+func sourceOf(qp uint32, flags uint8) source {
+	return source(qp<<8 | uint32(flags&(abi.EFACDescCommonQTypeMask|abi.EFACDescCommonUnsolicitedMask)))
+}
+
+func (s source) kind() uint8 { return uint8(s) >> queueKindShift }
+
+// turnTo makes s the last source, if it has a queue. Completions come in runs.
+func (cq *completionQueue) turnTo(s source) bool {
+	qp := uint32(s >> 8)
+	place := cq.place(qp, s.kind())
+	if s&abi.EFACDescCommonUnsolicitedMask != 0 || place >= len(cq.queues) || cq.queues[place] == nil || cq.queues[place].qp != qp {
+		return false
+	}
+	cq.lastSource, cq.last = s, cq.queues[place]
+	return true
 }
 
 func (cq *completionQueue) describeReceive(c *driver.Completion, e *abi.EFARXCDesc, flags uint8, always driver.CompletionFlags) {

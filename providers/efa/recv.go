@@ -62,6 +62,7 @@ func (q *recvQueue) ringDoorbell() {
 
 const onlyBuffer = abi.EFARXDescFirstMask | abi.EFARXDescLastMask
 
+//go:nosplit
 func (q *recvQueue) Post(id uint64, buf driver.SGE) error {
 	if !q.Ready() || q.budget != nil || q.reserved != 0 {
 		return q.PostMany([]driver.Receive{{ID: id, Buf: buf}})

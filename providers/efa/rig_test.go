@@ -37,9 +37,7 @@ type rig struct {
 func newRig(tb testing.TB, depth, cqDepth uint32) *rig {
 	cq := &completionQueue{subs: make([]subCQ, testSubs), stride: 2, qpMask: 0xff, doorbell: new(uint32)}
 	cq.budget.init(cqDepth, 2*cqDepth)
-	for i := range cq.subs {
-		cq.subs[i].entries = make([]abi.EFARXCDesc, 2*cqDepth*cq.stride)
-	}
+	cq.divide(make([]abi.EFARXCDesc, testSubs*2*cqDepth*cq.stride))
 	return &rig{tb: tb, cq: cq, queuePair: newTestQP(cq, testQP, depth)}
 }
 
