@@ -100,6 +100,9 @@ func (l *Ledger) Retire(n uint64) (e Entry, ok bool) {
 	return e, true
 }
 
+// Pass is Retire for a caller that knows n to be outstanding.
+func (l *Ledger) Pass(n uint64) { l.retired.Store(n + 1) }
+
 // Outstanding counts the published requests that were not retired.
 func (l *Ledger) Outstanding() int {
 	retired := l.retired.Load()

@@ -61,7 +61,7 @@ func (r *cqRing) owner(n uint32) uint32 {
 // opcode returns that of entry n, which is at e, or Mlx5CQEInvalid if the device
 // has not yet written it.
 func (r *cqRing) opcode(n uint32, e *abi.Mlx5CQE64) uint32 {
-	last := ownership(e)
+	last := lastWord(e) >> opOwnShift
 	if last&abi.Mlx5CQEOwnerMask != r.owner(n) {
 		return abi.Mlx5CQEInvalid
 	}

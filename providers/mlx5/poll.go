@@ -17,6 +17,16 @@ const (
 	vendorPageFault = 0x93
 )
 
+// The parts of an entry's last word. In the entry of a request that succeeded,
+// whose opcode is zero, successMask leaves the WQE's position and the owner bit.
+const (
+	opOwnShift  = 24
+	ownerBit    = abi.Mlx5CQEOwnerMask << opOwnShift
+	successMask = 0xf<<(opOwnShift+opcodeShift) | ownerBit | 0xffff
+
+	_ = uint(-abi.Mlx5CQEReq)
+)
+
 // A receiver is what a CQ knows of the receiving side of a QP, or of an XRC SRQ.
 type receiver struct {
 	own    *recvQueue
@@ -34,8 +44,46 @@ const (
 	unmatched
 )
 
-func (c *cq) Poll(cs []driver.Completion) (n int, err error) {
-	start := c.consumed
+// Poll first takes the commonest run of entries, in a loop that makes no call:
+// those that each end the oldest request of the send queue that was seen last.
+//
+//go:nosplit
+func (c *cq) Poll(cs []driver.Completion) (int, error) {
+	q, n := c.senders.last, 0
+	if q == nil {
+		return c.pollAny(cs, 0)
+	}
+	for ; n < len(cs); n++ {
+		e := c.ring.entry(c.consumed)
+		word := lastWord(e) ^ c.ring.owner(c.consumed)<<opOwnShift
+		if word&successMask != uint32(abi.ToBE16(uint16(q.tail))) {
+			if word&ownerBit == 0 && word>>(opOwnShift+opcodeShift) != abi.Mlx5CQEInvalid {
+				return c.pollAny(cs, n)
+			}
+			break
+		}
+		oldest := q.Ledger.Oldest()
+		if key(numberAt(e, c.keyOffset)) != c.senders.lastKey || oldest >= q.Ledger.Published() {
+			return c.pollAny(cs, n)
+		}
+		request := q.Ledger.At(oldest)
+		if request.Op == driver.OpMarker {
+			return c.pollAny(cs, n)
+		}
+		c.describeSend(q, request, e, &cs[n])
+		q.tail += 1 + extraBlocks(request)
+		q.Ledger.Pass(oldest)
+		c.consumed++
+	}
+	if n > 0 {
+		c.publish()
+	}
+	return n, nil
+}
+
+// pollAny fills the rest of cs, which has n completions.
+func (c *cq) pollAny(cs []driver.Completion, n int) (_ int, err error) {
+	start := c.consumed - uint32(n)
 	for n < len(cs) {
 		e := c.ring.entry(c.consumed)
 		opcode := c.ring.opcode(c.consumed, e)
@@ -89,10 +137,14 @@ func (c *cq) sent(e *abi.Mlx5CQE64, out *driver.Completion) outcome {
 	if request.Op == driver.OpMarker {
 		return swallowed
 	}
+	c.describeSend(q, request, e, out)
+	return reported
+}
+
+func (c *cq) describeSend(q *sendQueue, request driver.Entry, e *abi.Mlx5CQE64, out *driver.Completion) {
 	*out = driver.Completion{}
 	out.ID, out.Len, out.Op, out.QP = request.ID, request.Len, request.Op, q.number
 	out.Timestamp = timestamp(e) & c.timeMask
-	return reported
 }
 
 // receiverOf returns nil for an entry that has none.

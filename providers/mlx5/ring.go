@@ -30,12 +30,10 @@ const (
 	cqeQPOffset    = unsafe.Offsetof(abi.Mlx5CQE64{}.SopDropQPN)
 )
 
-// ownership reads a completion entry's opcode and owner bit. The device writes
-// them last, and the barrier in Read32 keeps later loads from fetching what the
-// entry held a lap ago.
-func ownership(e *abi.Mlx5CQE64) uint32 {
-	return mmio.Read32((*uint32)(unsafe.Pointer(&e.WQECounter))) >> 24
-}
+// lastWord reads a completion entry's WQE counter, opcode and owner bit. The
+// device writes them last, and the barrier in Read32 keeps later loads from
+// fetching what the entry held a lap ago.
+func lastWord(e *abi.Mlx5CQE64) uint32 { return mmio.Read32((*uint32)(unsafe.Pointer(&e.WQECounter))) }
 
 // numberAt returns the 24-bit number at cqeIndexOffset or cqeQPOffset.
 func numberAt(e *abi.Mlx5CQE64, offset uintptr) uint32 {
