@@ -5,8 +5,6 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
-	"github.com/goverbs/goverbs/internal/llq"
-	"github.com/goverbs/goverbs/internal/wqe"
 	"github.com/goverbs/goverbs/mmio"
 )
 
@@ -128,115 +126,8 @@ func (b Batch) deadError() error {
 	}
 }
 
-// To addresses the requests that follow. A batch on a QP of type UD, SRD,
-// XRCSend or DCInitiator starts with it, and may call it again.
-func (b Batch) To(dest Dest) { b.to(dest.AH, dest.QP, dest.QKey, dest.SRQ, dest.DCKey) }
-
-// to takes a Dest apart, since one of five fields would not stay in registers.
-//
-//go:nosplit
-func (b Batch) to(ah *AH, qp, qkey, srq uint32, dcKey uint64) {
-	if !b.live() {
-		return
-	}
-	// This is the fast path, for a sound destination with an AH.
-	if s := b.sender; ah != nil && !s.untidy && latch.Peek(&ah.pd) == s.pd && qp|srq < s.destNumbers {
-		s.open = opSet(s.allowed.Load())
-		if staging := &s.staging; staging.InUse() {
-			staging.Address(ah.number, uint16(qp), qkey)
-			return
-		}
-		s.ring.Address(driver.Dest{AH: ah.handle, QP: qp, QKey: qkey, DCKey: dcKey})
-	} else if s.err == nil {
-		s.address(&Dest{AH: ah, QP: qp, QKey: qkey, SRQ: srq, DCKey: dcKey})
-	}
-}
-
-// Send, Write and Read each spell out the fast path for one buffer, since one
-// more call would add a fifth to their time. All else, and the explaining of
-// errors, is left to buffered.
-
 // anywhere stands for the peer's receive buffer, whose size is not known.
 const anywhere = math.MaxInt
-
-// Send sends the buffers as one message, into the peer's oldest receive.
-//
-//go:nosplit
-func (b Batch) Send(id uint64, flags Flags, bufs ...Local) {
-	const op = driver.OpSend
-	if s := b.sender; b.live() && len(bufs) == 1 && bufs[0].fits(s.pd, s.fastLen[op]) {
-		buf := bufs[0].sge()
-		if staging := &s.staging; staging.Open() && flags == 0 && s.open.has(op) {
-			staging.Start(staging.Next(), staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, driver.Target{})
-			return
-		}
-		if lane := s.lane; lane.Takes(driver.Flags(flags)) {
-			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, driver.Target{}).SetBuffer(buf)
-			return
-		}
-		if s.takes(op, flags) {
-			if err := s.ring.Transfer(id, op, driver.Flags(flags), buf, driver.Target{}); err != nil {
-				s.refuse(op, id, err)
-			}
-			return
-		}
-	}
-	b.buffered(id, op, flags, Remote{length: anywhere}, 0, bufs)
-}
-
-// Write copies the buffers to the start of to. The peer is not told.
-//
-//go:nosplit
-func (b Batch) Write(id uint64, to Remote, flags Flags, bufs ...Local) {
-	const op = driver.OpWrite
-	if s := b.sender; b.live() && len(bufs) == 1 && bufs[0].length <= to.length && bufs[0].fits(s.pd, s.fastLen[op]) {
-		buf, lane := bufs[0].sge(), s.lane
-		if lane.Takes(driver.Flags(flags)) {
-			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, to.target()).SetBuffer(buf)
-			return
-		}
-		if staging := &s.staging; staging.Open() && flags == 0 && s.open.has(op) {
-			staging.Start(staging.Next(), staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, to.target())
-			return
-		}
-		if s.takes(op, flags) {
-			if err := s.ring.Transfer(id, op, driver.Flags(flags), buf, to.target()); err != nil {
-				s.refuse(op, id, err)
-			}
-			return
-		}
-	}
-	b.buffered(id, op, flags, to, 0, bufs)
-}
-
-// Read fills the buffers from the start of from. The peer is not told.
-func (b Batch) Read(id uint64, from Remote, flags Flags, bufs ...Local) {
-	b.read(id, from, flags, listOf(bufs))
-}
-
-//go:nosplit
-func (b Batch) read(id uint64, from Remote, flags Flags, list localList) {
-	const op = driver.OpRead
-	if s := b.sender; b.live() && list.count == 1 && list.first.length <= from.length && list.first.fits(s.pd, s.fastLen[op]) && list.first.writable() {
-		if staging := &s.staging; staging.Open() && flags == 0 && s.open.has(op) {
-			buf := list.first.sge()
-			staging.Start(staging.Next(), staging.Add(id, op, buf.Len), llq.OneBuffer(op)).SetPayload(op, buf, from.target())
-			return
-		}
-		buf := list.first.sge()
-		if lane := s.lane; lane.Takes(driver.Flags(flags)) && s.open.has(op) {
-			lane.Start(lane.Add(id, op, driver.Flags(flags), buf.Len), op, driver.Flags(flags)).Body(op, from.target()).SetBuffer(buf)
-			return
-		}
-		if s.takes(op, flags) {
-			if err := s.ring.Transfer(id, op, driver.Flags(flags), buf, from.target()); err != nil {
-				s.refuse(op, id, err)
-			}
-			return
-		}
-	}
-	b.buffered(id, op, flags, from, 0, list.slice())
-}
 
 // SendImm is Send with 32 bits that arrive in the peer's completion.
 func (b Batch) SendImm(id uint64, imm uint32, flags Flags, bufs ...Local) {
@@ -253,35 +144,6 @@ func (b Batch) SendInvalidate(id uint64, key RemoteKey, flags Flags, bufs ...Loc
 // completion carries imm.
 func (b Batch) WriteImm(id uint64, to Remote, imm uint32, flags Flags, bufs ...Local) {
 	b.buffered(id, driver.OpWriteImm, flags, to, imm, bufs)
-}
-
-// SendInline is Send for up to [QPConfig.MaxInline] bytes that need not be
-// registered. They are copied into the request, and free when this returns.
-func (b Batch) SendInline(id uint64, flags Flags, data ...[]byte) {
-	b.inline(id, driver.OpSend, flags, Remote{length: anywhere}, data)
-}
-
-// WriteInline is Write for inline data, as in SendInline.
-func (b Batch) WriteInline(id uint64, to Remote, flags Flags, data ...[]byte) {
-	b.inline(id, driver.OpWrite, flags, to, data)
-}
-
-// inline is the fast path for one slice.
-//
-//go:nosplit
-func (b Batch) inline(id uint64, op driver.Op, flags Flags, remote Remote, data [][]byte) {
-	s := b.sender
-	if !b.live() || len(data) != 1 || !s.takes(op, flags) || uint(len(data[0])-1) >= uint(s.fastInline) || len(data[0]) > remote.length {
-		b.inlined(id, op, flags, remote, 0, data)
-	} else if p, lane := data[0], s.lane; lane.Takes(driver.Flags(flags)) && len(p) <= wqe.InlineRoom(op) {
-		block := lane.Start(lane.Add(id, op, driver.Flags(flags), uint32(len(p))), op, driver.Flags(flags))
-		block.Widen(len(p))
-		if room := block.Body(op, remote.target()).Inline(len(p)); !room.FillShort(p) {
-			copy(room[:len(p)], p)
-		}
-	} else if err := s.ring.Inline(id, op, driver.Flags(flags), lend(p), remote.target()); err != nil {
-		s.refuse(op, id, err)
-	}
 }
 
 // SendImmInline is SendImm for inline data.

@@ -101,13 +101,17 @@ func (d *Device) checkCQConfig(cfg *CQConfig) error {
 // Poll fills cs with the completions that are there, oldest first, and returns
 // their number. It never blocks. A failed request is a completion, not an
 // error; the error is the CQ's own, and comes when nothing is left to return.
+//
+//go:nosplit
 func (cq *CQ) Poll(cs []Completion) (int, error) {
-	t := cq.lock.TryLock()
-	if t == 0 {
-		if t = cq.lock.Lock(); t == 0 {
-			return 0, cq.pollError(nil)
-		}
+	g, free := cq.lock.Glimpse()
+	if !free {
+		return cq.pollContended(cs)
 	}
+	if !cq.lock.Seize(g) {
+		return cq.pollContended(cs)
+	}
+	t := g.Ticket()
 	if len(cq.backlog.entries) != 0 || len(cs) == 0 {
 		return cq.pollBacklog(t, rawCompletions(cs))
 	}
@@ -124,6 +128,14 @@ func (cq *CQ) Poll(cs []Completion) (int, error) {
 
 func (cq *CQ) ailing() bool { return cq.spoiled.Load() || cq.dev.lost.Load() }
 
+func (cq *CQ) pollContended(cs []Completion) (int, error) {
+	t := cq.lock.Lock()
+	if t == 0 {
+		return 0, cq.pollError(nil)
+	}
+	return cq.pollBacklog(t, rawCompletions(cs))
+}
+
 func (cq *CQ) pollBacklog(t latch.Ticket, cs []driver.Completion) (int, error) {
 	n := cq.backlog.take(cs)
 	if n < len(cs) {
@@ -133,6 +145,9 @@ func (cq *CQ) pollBacklog(t latch.Ticket, cs []driver.Completion) (int, error) {
 		}
 	}
 	cq.lock.Unlock(t)
+	if n == 0 && len(cs) > 0 && cq.ailing() {
+		return 0, cq.pollError(nil)
+	}
 	return n, nil
 }
 

@@ -72,8 +72,16 @@ func (r *receiver) post(id uint64, bufs []Local) error {
 		return r.postSlowly(id, bufs)
 	}
 	buf, lane := bufs[0].sge(), r.lane
-	if g, free := r.lock.Glimpse(); free {
-		if n, room := lane.Next(); r.open.Load() && room > 0 {
+	if g, free := r.lock.Glimpse(); free && r.open.Load() {
+		if lane == &noRecvLane {
+			if r.lock.Seize(g) {
+				if err := r.ring.Post(id, buf); err != nil {
+					return r.finish(g.Ticket(), err)
+				}
+				r.lock.Unlock(g.Ticket())
+				return nil
+			}
+		} else if n, room := lane.Next(); room > 0 {
 			if slot, entry := lane.ID(n), lane.Ring.Segment(lane.Offset(n)); r.lock.Seize(g) {
 				*slot = id
 				entry.SetBuffer(buf)
@@ -88,11 +96,9 @@ func (r *receiver) post(id uint64, bufs []Local) error {
 }
 
 func (r *receiver) postOne(id uint64, buf driver.SGE) error {
-	t := r.lock.TryLock()
+	t := r.lock.Lock()
 	if t == 0 {
-		if t = r.lock.Lock(); t == 0 {
-			return failure("post receive", r.owner, errIsClosed)
-		}
+		return failure("post receive", r.owner, errIsClosed)
 	}
 	if !r.open.Load() {
 		return r.finish(t, r.whyShut())

@@ -25,7 +25,8 @@ const (
 // Wait is Poll, except that it blocks until there is a completion, ctx ends or
 // the CQ fails. It polls for [CQConfig.Spin] and then sleeps. That holds no
 // thread, except that while processors are idle one waiter of a device keeps
-// its own for the first 5 ms, to wake as fast as a C program. Any number of goroutines may wait; each completion goes to one.
+// its own for the first 5 ms, to wake as fast as a C program. Any number of
+// goroutines may wait; each completion goes to one.
 //
 // When the device fails a QP of this CQ, one Wait returns [ErrQPFailed] in
 // place of blocking, and the CQ stays usable.
