@@ -220,9 +220,9 @@ func RaceWakeUps(t *testing.T, a, b *rig.Host, kind uverbs.QPType, rounds int) {
 	var latency time.Duration
 	for round := range rounds {
 		watchdog.Reset(rig.Patience)
-		start, phase := time.Now(), time.Duration(round%phases)
+		start, phase := time.Now(), round%phases
 		ring <- uint64(round)
-		for time.Since(start) < latency*phase/phases {
+		for time.Since(start) < latency*time.Duration(phase)/phases {
 			runtime.Gosched()
 		}
 		var err error
