@@ -114,6 +114,9 @@ func (l *lookout) crowded() bool {
 
 // await is the sleep of a waiter on cq: held if it may be, and then parked.
 func (l *lookout) await(ctx context.Context, cq *CQ, bell chan struct{}) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	if cq.follows(ctx) && l.hold(ctx, cq, bell) {
 		return nil
 	}
