@@ -146,6 +146,13 @@ func (c *cq) publish() {
 	mmio.Publish(&c.record[recordConsumed], uint32(abi.ToBE32(c.consumed&numberMask)))
 }
 
+// keepUp gives back the entries before the one that Poll has just found, whose
+// barrier serves here too. Polling frees slots, which another goroutine can fill
+// at once. A device that still counted the old entries would see an overrun in a
+// CQ that is as deep as its queues. This way it counts one at most, and the ring
+// has one to spare.
+func (c *cq) keepUp() { c.record[recordConsumed] = uint32(abi.ToBE32(c.consumed & numberMask)) }
+
 func (c *cq) Resize(depth int) error {
 	if powerOfTwo(depth+1) == int(c.ring.entries) {
 		return nil

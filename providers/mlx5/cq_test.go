@@ -4,6 +4,8 @@ package mlx5
 
 import (
 	"errors"
+	"runtime"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -94,6 +96,34 @@ func TestEntriesThatMatchNothing(t *testing.T) {
 		refused("twice", abi.Mlx5CQEReq, r.entryFor(qp, 0))
 		assert.Equal(t, r.produced, count(&r.cq.record[recordConsumed]))
 	})
+}
+
+// The SRQ's lock stops the poller at the last entry, as the scheduler could.
+func TestTheDeviceLearnsOfPolledEntriesBeforeTheirSlotsAreFilled(t *testing.T) {
+	const sends = 8
+	r := newRig(t)
+	shared, spec := r.srq(1, nil), r.spec(driver.RC, abi.QPCap{MaxSendWR: sends})
+	spec.SRQ = shared
+	qp := r.create(spec)
+	for i := range uint16(sends) {
+		write(t, qp.send, 1, 0)
+		r.produce(abi.Mlx5CQEReq, r.entryFor(qp, i))
+	}
+	require.NoError(t, errors.Join(qp.send.Commit(), shared.Post(2, local)))
+	r.produce(abi.Mlx5CQERespSend, r.entryFor(qp, 0))
+
+	held := shared.lock.Lock()
+	var poller sync.WaitGroup
+	poller.Go(func() {
+		n, err := r.cq.Poll(make([]driver.Completion, sends+1))
+		assert.Equal(t, []any{sends + 1, nil}, []any{n, err})
+	})
+	for qp.send.Outstanding() > 0 {
+		runtime.Gosched()
+	}
+	assert.GreaterOrEqual(t, count(&r.cq.record[recordConsumed]), uint32(sends-1))
+	shared.lock.Unlock(held)
+	poller.Wait()
 }
 
 func TestArm(t *testing.T) {

@@ -90,6 +90,9 @@ func (c *cq) pollAny(cs []driver.Completion, n int) (_ int, err error) {
 		if opcode == abi.Mlx5CQEInvalid {
 			break
 		}
+		if c.consumed != start {
+			c.keepUp()
+		}
 		c.consumed++
 		var result outcome
 		if opcode == abi.Mlx5CQEReq {
