@@ -74,6 +74,7 @@ type cq struct {
 	record    *record
 	keyOffset uintptr // where an entry has its key
 	timeMask  uint64  // zero without timestamps
+	ethernet  bool
 	senders   directory[sendQueue]
 	receivers directory[receiver]
 
@@ -85,7 +86,10 @@ type cq struct {
 }
 
 func (d *device) CreateCQ(s kernel.CQSpec) (driver.CQ, error) {
-	c := &cq{device: d, keyOffset: cqeQPOffset, senders: newDirectory[sendQueue](), receivers: newDirectory[receiver]()}
+	c := &cq{
+		device: d, keyOffset: cqeQPOffset, ethernet: d.ethernet(),
+		senders: newDirectory[sendQueue](), receivers: newDirectory[receiver](),
+	}
 	if d.indexed() {
 		c.keyOffset = cqeIndexOffset
 	}

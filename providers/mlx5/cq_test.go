@@ -17,12 +17,14 @@ import (
 	"github.com/goverbs/goverbs/internal/wqe"
 )
 
+func infiniBand(k *fakeKernel) { k.context.EthMinInline = abi.Mlx5UserInlineModeNa }
+
 // eachFormat runs a test with both versions and both sizes of entry.
 func eachFormat(t *testing.T, test func(*testing.T, *rig)) {
 	for _, size := range []string{"64", "128"} {
 		t.Setenv("MLX5_CQE_SIZE", size)
-		t.Run("v0/"+size, func(t *testing.T) { test(t, newRig(t, version0)) })
-		t.Run("v1/"+size, func(t *testing.T) { test(t, newRig(t)) })
+		t.Run("v0/"+size, func(t *testing.T) { test(t, newRig(t, infiniBand, version0)) })
+		t.Run("v1/"+size, func(t *testing.T) { test(t, newRig(t, infiniBand)) })
 	}
 }
 
@@ -49,6 +51,22 @@ func TestReceiveFields(t *testing.T) {
 			assert.Equal(t, []driver.Completion{w}, r.poll())
 		}
 	})
+}
+
+func TestTheServiceLevelOnEthernetIsTheVLANPriority(t *testing.T) {
+	const overIPv4 = 0x12 << 24
+	r := newRig(t)
+	ud := r.qp(driver.UD)
+	for headers, level := range map[uint8]uint8{0x08: 0, 0x09: 5} {
+		require.NoError(t, ud.receiver.own.Post(9, local))
+		e := r.entryFor(ud, 0)
+		e.FlagsRQPN, e.SLID, e.MlPath = abi.ToBE32(overIPv4|7), abi.ToBE16(0xc123), 3
+		e.L4L3HdrType, e.VLANInfo = headers, abi.ToBE16(5<<13|300)
+		r.produce(abi.Mlx5CQERespSend, e)
+		assert.Equal(t, []driver.Completion{
+			{ID: 9, Op: driver.OpRecv, QP: ud.Number(), SourceQP: 7, SL: level, Flags: driver.HasGRH | driver.HasHeaderRoom},
+		}, r.poll())
+	}
 }
 
 func TestFailures(t *testing.T) {

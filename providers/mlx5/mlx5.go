@@ -130,12 +130,14 @@ func (d *device) features() driver.Features {
 	if d.info.Attr.ODPCaps.PerTransportCaps.RCODPCaps == 0 { // it pages for dma-bufs alone
 		features &^= driver.FeatureOnDemand
 	}
-	ethernet := d.context.EthMinInline != abi.Mlx5UserInlineModeNa
-	if ethernet && d.indexed() {
+	if d.ethernet() && d.indexed() {
 		return features | driver.FeatureRawPacket
 	}
 	return features &^ (driver.FeatureChecksum | driver.FeatureFlowSteering)
 }
+
+// ethernet reports the link layer, which all ports of a device share.
+func (d *device) ethernet() bool { return d.context.EthMinInline != abi.Mlx5UserInlineModeNa }
 
 // indexed reports whether completions carry an index of our choosing. Those of
 // version 0 carry only the numbers that the device chose.

@@ -12,6 +12,9 @@ const (
 	grhMask      = 3 << 28
 	pathBitsMask = 0x7f
 
+	hasVLAN           = 1
+	vlanPriorityShift = 13
+
 	// vendorPageFault is the vendor syndrome of a receive that found its
 	// on-demand memory paged out.
 	vendorPageFault = 0x93
@@ -188,8 +191,12 @@ func (c *cq) received(opcode uint32, e *abi.Mlx5CQE64, out *driver.Completion) o
 		return reported
 	}
 	source := e.FlagsRQPN.Get()
-	out.SourceQP, out.SL = source&numberMask, uint8(source>>slShift&slMask)
-	out.SourceLID, out.PathBits = e.SLID.Get(), e.MlPath&pathBitsMask
+	out.SourceQP = source & numberMask
+	if !c.ethernet {
+		out.SL, out.SourceLID, out.PathBits = uint8(source>>slShift&slMask), e.SLID.Get(), e.MlPath&pathBitsMask
+	} else if e.L4L3HdrType&hasVLAN != 0 { // the service level's bits hold the IP version here
+		out.SL = uint8(e.VLANInfo.Get() >> vlanPriorityShift)
+	}
 	switch word := e.Immediate.Get(); opcode {
 	case abi.Mlx5CQERespSend:
 		out.PKeyIndex = uint16(word)

@@ -57,3 +57,23 @@ func TestRoutesOnTheWire(t *testing.T) {
 	}
 	assert.Greater(t, len(seen), 1, "handles without a flow label spread over the ports")
 }
+
+// On Ethernet the service level is a priority, which decides whether switches
+// may drop a packet. The card's untagged frames have none.
+func TestAReplyKeepsTheServiceLevel(t *testing.T) {
+	level := uint8(5)
+	if roce() {
+		level = 0
+	}
+	h, mr := open(t)
+	ud := h.End(uverbs.QPConfig{Type: uverbs.UD})
+	require.NoError(t, ud.QP.Activate())
+	self := ud.Endpoint()
+	path := self.Path()
+	path.ServiceLevel = level
+	ud.Dest = self.Dest(rig.Must(h.PD.CreateAH(path))(t))
+	ud.Recv(1, mr.Local())
+	ud.Do(func(b uverbs.Batch) { b.Send(2, 0) })
+	c := ud.Received(1)
+	assert.Equal(t, level, rig.Must(ud.QP.ReplyPath(c, mr.Bytes()))(t).ServiceLevel)
+}

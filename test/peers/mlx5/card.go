@@ -116,12 +116,13 @@ func (c *card) getContext(call *pretend.Call) error {
 		qp_tab_size: 1 << 18, bf_reg_size: C.__u32(c.registerSize), cache_line_size: 64,
 		max_sq_desc_sz: 1024, max_rq_desc_sz: 512, max_send_wqebb: maxDepth, max_recv_wr: maxDepth, max_srq_recv_wr: maxDepth,
 		num_ports: 1, response_length: C.__u32(len(call.Out)), cqe_version: min(req.max_cqe_version, C.__u8(c.cqeVersion)),
-		cmds_supp_uhw:  C.MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | C.MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
-		eth_min_inline: C.MLX5_USER_INLINE_MODE_NONE,
-		log_uar_size:   12, num_uars_per_page: C.__u32(os.Getpagesize() / uarSize),
+		cmds_supp_uhw: C.MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | C.MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
+		log_uar_size:  12, num_uars_per_page: C.__u32(os.Getpagesize() / uarSize),
 	}
 	if c.inlineHeaders {
 		resp.eth_min_inline = C.MLX5_USER_INLINE_MODE_L2
+	} else if c.link == pretend.Ethernet {
+		resp.eth_min_inline = C.MLX5_USER_INLINE_MODE_NONE
 	}
 	pretend.Encode(call.Out, resp)
 	return nil

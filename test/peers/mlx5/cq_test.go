@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/test/peers/internal/pretend"
 	"github.com/goverbs/goverbs/test/peers/internal/verbs"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -74,7 +75,11 @@ func (t *twin) take(q *twinCQ, n int) (int, error) {
 	}
 	for i := range n {
 		owner := t.qps[slices.IndexFunc(t.qps, func(q *twinQP) bool { return q.device.theirs.number == theirs[i].QP })]
-		if want, got := meaningful(theirs[i], owner.QPType), translate(&ours[i]); want != got {
+		want, got := meaningful(theirs[i], owner.QPType), translate(&ours[i])
+		if t.link == pretend.Ethernet { // where libmlx5 reads InfiniBand's fields all the same
+			want.SourceLID, want.PathBits, want.SL = 0, 0, got.SL
+		}
+		if want != got {
 			return 0, fmt.Errorf("%s on %s:\nlibmlx5 %+v\nours    %+v", completions, owner.QPType, want, got)
 		}
 		owner.retire(&ours[i])
