@@ -171,15 +171,15 @@ func TestAddressVectors(t *testing.T) {
 }
 
 func TestDeviceMemoryAtEveryAlignment(t *testing.T) {
-	const size = 13
+	const size = 600
 	r := newRig(t)
 	m, err := r.device.AllocMemory(size)
 	require.NoError(t, err)
 	defer m.Release()
 	page := r.kernel.mappings[0x10802*uint64(os.Getpagesize())]
-	for offset := range size {
-		for n := range size - offset + 1 {
-			copy(page, ramp(256))
+	for offset := range 9 {
+		for _, n := range []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 253, 254, 255, 256, 257, 512, size - offset} {
+			copy(page, ramp(memoryStart+size+wordSize))
 			want, data := slices.Clone(page), ramp(n)
 			copy(want[memoryStart+offset:], data)
 			m.Write(data, offset)

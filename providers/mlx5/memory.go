@@ -14,8 +14,10 @@ import (
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 
-// wordSize is the only size in which the device's memory can be accessed.
-const wordSize = 4
+const (
+	wordSize    = 4 // the only size in which the device's memory can be accessed
+	wordsAtOnce = 64
+)
 
 // mapOffset returns the offset at which mlx5_ib maps page index of a kind.
 func mapOffset(command uint8, index uint16) uint64 {
@@ -52,36 +54,41 @@ func (d *device) AllocMemory(size int) (driver.Memory, error) {
 
 func (m *deviceMemory) Handle() kernel.Handle { return m.handle }
 
-// word returns the word that holds a byte, and the byte's place in it.
-func (m *deviceMemory) word(offset int) (word *uint32, skip int) {
+// wordsFrom returns the words from the one that holds a byte, and the byte's place in it.
+func (m *deviceMemory) wordsFrom(offset int) (words []uint32, skip int) {
 	offset += m.start
-	skip = offset % wordSize
-	return view[uint32](m.mapping, offset-skip), skip
+	return wordsOf(m.mapping)[offset/wordSize:], offset % wordSize
 }
 
 func (m *deviceMemory) Read(p []byte, offset int) {
 	var bytes [wordSize]byte
 	for done := 0; done < len(p); {
-		word, skip := m.word(offset + done)
-		binary.NativeEndian.PutUint32(bytes[:], mmio.Read32(word))
+		words, skip := m.wordsFrom(offset + done)
+		binary.NativeEndian.PutUint32(bytes[:], mmio.Read32(&words[0]))
 		done += copy(p[done:], bytes[skip:])
 	}
 }
 
-// Write reads a word that it changes only in part, and writes it back.
+// Write reads a word that it changes only in part, and writes it back. The memory
+// is write-combining, so each piece is stored and flushed in one call. Or the
+// goroutine could change CPU in between, and a doorbell overtake the data that
+// its request sends.
 func (m *deviceMemory) Write(p []byte, offset int) {
-	var bytes [wordSize]byte
-	for done := 0; done < len(p); {
-		word, skip := m.word(offset + done)
-		if skip > 0 || len(p)-done < wordSize {
-			binary.NativeEndian.PutUint32(bytes[:], mmio.Read32(word))
+	var piece [wordsAtOnce]uint32
+	for len(p) > 0 {
+		words, skip := m.wordsFrom(offset)
+		n := min(len(p), wordsAtOnce*wordSize-skip)
+		last := (skip + n - 1) / wordSize
+		if skip > 0 {
+			piece[0] = mmio.Read32(&words[0])
 		}
-		done += copy(bytes[skip:], p[done:])
-		mmio.Write32(word, binary.NativeEndian.Uint32(bytes[:]))
+		if (skip+n)%wordSize > 0 {
+			piece[last] = mmio.Read32(&words[last])
+		}
+		copy(kernel.Bytes(&piece)[skip:], p)
+		mmio.Copy(words, piece[:last+1])
+		p, offset = p[n:], offset+n
 	}
-	// Or a doorbell, through write-combining memory, could overtake the data
-	// that its request sends.
-	mmio.FlushWrites()
 }
 
 func (m *deviceMemory) Release() { kernel.Unmap(m.mapping) }

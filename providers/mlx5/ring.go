@@ -50,6 +50,10 @@ func view[T any](memory []byte, offset int) *T {
 	return (*T)(unsafe.Pointer(&memory[offset:][:unsafe.Sizeof(*p)][0]))
 }
 
+func wordsOf(mapping []byte) []uint32 {
+	return unsafe.Slice(view[uint32](mapping, 0), len(mapping)/wordSize)
+}
+
 func addressOf[T any](p *T) uint64 { return kernel.Address(kernel.Bytes(p)) }
 
 // mapPages returns zeroed memory for rings, or nil for size zero.
