@@ -150,6 +150,9 @@ func (d *Device) ReadBAR(_ int, offset uint64, size int) uint64 {
 		copy(value[:], d.deviceMemoryAt(offset, size))
 		return le.Uint64(value[:])
 	}
+	if offset >= firstUAR*pageSize {
+		d.bus.Violation("load at %#x of UAR %d, which is write-only", offset%pageSize, offset/pageSize)
+	}
 	return uint64(bits.ReverseBytes32(d.readRegister(offset)))
 }
 

@@ -33,6 +33,7 @@ func TestDoorbellViolations(t *testing.T) {
 	expectViolations(t, Options{}, map[string]fault{
 		"one aligned 8-byte store":   func(a, _ *end) { a.Write(0, rigUAR*pageSize+uarRegisters, 4, 0) },
 		"where there is no register": func(a, _ *end) { a.store(rigUAR*pageSize+0x100, 0) },
+		"which is write-only":        func(a, _ *end) { a.Read(0, rigUAR*pageSize+uarRegisters, 1) },
 		"QP 0x40, which does not exist": func(a, _ *end) {
 			a.number &= 0xffff
 			a.post(opNop)
