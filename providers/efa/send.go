@@ -86,7 +86,7 @@ func (q *sendQueue) Post(r *driver.Request) error {
 }
 
 func (q *sendQueue) stageSend(r *driver.Request, h llq.Head) *llq.Descriptor {
-	if len(r.Inline) > 0 {
+	if len(r.Local) == 0 { // An empty send too: that is the form in which libfabric posts one.
 		h |= llq.HeadInline
 	}
 	d := q.begin(r.ID, r.Op, r.Len, h|llq.Head(len(r.Local)+len(r.Inline))*llq.HeadCount)

@@ -34,7 +34,7 @@ func TestDescriptors(t *testing.T) {
 		"write imm":   {driver.Request{Op: driver.OpWriteImm, Local: one}, "0000921c 21030100 04030201" + address + "00100000" + remote + local},
 		"empty write": {driver.Request{Op: driver.OpWrite}, "0000821c 21030100 00000000" + address + "00000000" + remote + "00000000 07000000 08000000 00000000"},
 		"send":        {driver.Request{Op: driver.OpSend, Local: one}, "0000801c 21030100 00000000" + address + local + unused},
-		"empty send":  {driver.Request{Op: driver.OpSend}, "0000801c 21030000 00000000" + address + unused + unused},
+		"empty send":  {driver.Request{Op: driver.OpSend}, "0000a01c 21030000 00000000" + address + unused + unused},
 		"send list":   {driver.Request{Op: driver.OpSend, Local: append(one, one...)}, "0000801c 21030200 00000000" + address + local + local},
 		"inline imm": {
 			driver.Request{Op: driver.OpSendImm, Inline: []byte{0xaa, 0xbb}},

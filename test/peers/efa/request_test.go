@@ -87,7 +87,7 @@ func (p *pair) add(b uverbs.Batch, r request) {
 
 func (p *pair) forLibefa(r request) verbs.Request {
 	flags := verbs.Signaled
-	if r.isInline {
+	if r.isInline || len(r.spans) == 0 {
 		flags |= verbs.Inline
 	}
 	return verbs.Request{
