@@ -11,5 +11,8 @@ const EFACompStatusRemoteErrorUnknownPeer = 14
 // EFACompStatusLocalErrorUnreachRemote is EFA_IO_COMP_STATUS_LOCAL_ERROR_UNREACH_REMOTE.
 const EFACompStatusLocalErrorUnreachRemote = 15
 
+// EFACompStatusRemoteErrorFeatureMismatch is EFA_IO_COMP_STATUS_REMOTE_ERROR_FEATURE_MISMATCH.
+const EFACompStatusRemoteErrorFeatureMismatch = 18
+
 // EFACDescCommonUnsolicitedMask is EFA_IO_CDESC_COMMON_UNSOLICITED_MASK.
 const EFACDescCommonUnsolicitedMask = 128

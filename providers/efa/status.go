@@ -6,7 +6,7 @@ import (
 )
 
 // failures gives each of the device's error codes its verbs status, and its cause in words.
-var failures = [...]struct {
+var failures = map[uint32]struct {
 	status driver.Status
 	cause  string
 }{
@@ -40,18 +40,15 @@ var failures = [...]struct {
 		"the peer has no address handle for this device, which it needs to serve a read or write"},
 	abi.EFACompStatusLocalErrorUnreachRemote: {driver.StatusResponseTimeout,
 		"the peer has never answered: check its address, and that the security group allows all traffic to and from itself"},
+	abi.EFACompStatusRemoteErrorFeatureMismatch: {driver.StatusRemoteInvalidRequest,
+		"the peer's device or queue pair lacks a feature that the request needs"},
 }
 
 func fail(c *driver.Completion, code uint8) {
 	c.Status, c.Vendor, c.Driver = driver.StatusGeneral, uint32(code), uint8(abi.DriverEFA)
-	if int(code) < len(failures) {
-		c.Status = failures[code].status
+	if failure, known := failures[c.Vendor]; known {
+		c.Status = failure.status
 	}
 }
 
-func explain(code uint32) string {
-	if code < uint32(len(failures)) {
-		return failures[code].cause
-	}
-	return ""
-}
+func explain(code uint32) string { return failures[code].cause }
