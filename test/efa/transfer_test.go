@@ -156,13 +156,15 @@ func TestManyQPsShareACQ(t *testing.T) {
 	assert.Equal(t, want, got)
 }
 
-// The model hands a closed QP's number to the next one.
+// The model flushes a closed QP's requests, and hands its number to the next one.
 func TestASuccessorSeesNothingOfAClosedQP(t *testing.T) {
 	guest.CheckLeaks(t)
 	a, b := newPair(t, srd)
 	b.receive(1)
 	a.post(func(q uverbs.Batch) { q.Send(1, 0) })
 	b.succeed(1)
+	a.receive(8)
+	a.post(func(q uverbs.Batch) { q.Send(9, 0) }) // b has no receive for it
 	number := a.qp.Number()
 	require.NoError(t, a.qp.Close())
 	a.qp = must(a.pd.CreateQP(uverbs.QPConfig{Type: uverbs.SRD, SendCQ: a.cq}))(t)

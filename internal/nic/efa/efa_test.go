@@ -34,12 +34,17 @@ func TestSendWaitsForAReceive(t *testing.T) {
 	assert.Equal(t, "hello", string(g.RAM[dataPages+2*pageSize:][:5]))
 }
 
-func TestErrorStateFlushesBothQueues(t *testing.T) {
-	g := newGuest(t)
-	g.postReceive(2, 5, recvFirst|recvLast)
-	g.post(g.read(1))
-	g.enter(stateError)
-	assert.Equal(t, []outcome{{recvQueue, 2, statusFlushed}, {sendQueue, 1, statusFlushed}}, g.poll())
+func TestErrorStateAndDestructionFlushBothQueues(t *testing.T) {
+	for _, end := range []func(*guest){
+		func(g *guest) { g.enter(stateError) },
+		func(g *guest) { submit(g, opDestroyQP, uint32(0)) },
+	} {
+		g := newGuest(t)
+		g.postReceive(2, 5, recvFirst|recvLast)
+		g.post(g.read(1))
+		end(g)
+		assert.ElementsMatch(t, []outcome{{recvQueue, 2, statusFlushed}, {sendQueue, 1, statusFlushed}}, g.poll())
+	}
 }
 
 func TestAnApplicationsMistakeFailsItsRequest(t *testing.T) {

@@ -174,8 +174,15 @@ func (d *Device) queryQP(c command) answer {
 	}{State: qp.state, QKey: qp.qkey, PSN: qp.psn, RNRRetry: qp.rnrRetry})
 }
 
+// destroyQP flushes what is outstanding, so the CQ outlives the QP with entries of it.
 func (d *Device) destroyQP(c command) answer {
 	if qp := d.qps.get(c.number()); qp != nil {
+		for _, r := range d.wire {
+			if r.qp == qp {
+				d.complete(qp, &qp.send, completion{id: r.id, status: statusFlushed, operation: r.operation})
+			}
+		}
+		d.flushReceives(qp)
 		d.enter(qp, stateReset)
 	}
 	return release(d, &d.qps, c, "QP")
