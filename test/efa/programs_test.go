@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/test/internal/guest"
+	"github.com/goverbs/goverbs/test/internal/interop"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -100,6 +101,14 @@ func TestAPeerOnLibefa(t *testing.T) {
 	peer.AwaitOutput("done")
 	require.NoError(t, hangUp())
 	peer.Wait()
+}
+
+func TestAgainstTheStockPingpong(t *testing.T) {
+	if *firstGeneration {
+		t.Skip("the stock program would wait for events")
+	}
+	end := interop.End{Device: deviceName, GID: "0"}
+	interop.Pingpong(t, end, end, "ud")
 }
 
 func TestTheExampleFetchesAFile(t *testing.T) {
