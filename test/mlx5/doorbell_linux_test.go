@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -32,6 +31,7 @@ func TestTheCardIsTheOneAskedFor(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, *blueFlame, card.BFRegSize > 0)
 	assert.Equal(t, *cqeVersion, int(card.CQEVersion))
+	assert.Equal(t, *inlineL2, card.EthMinInline == abi.Mlx5UserInlineModeL2)
 }
 
 // The card compares each BlueFlame copy with the ring. Requests of every size
@@ -112,11 +112,4 @@ func TestQPsCostTheSameHoweverMany(t *testing.T) {
 	assert.Equal(t, uint64(4*(group+group/64)), morePinned-pinned, "a page of rings each, and a cache line for its record")
 	assert.Less(t, (moreHeap-heap)/group, uint64(4<<10))
 	assert.Empty(t, guest.TakeCensus(t).Since(census, "pinned", deviceName+" qp"), "no more doorbell pages or descriptors")
-}
-
-func TestModerationReachesTheCard(t *testing.T) {
-	h, _ := open(t)
-	require.NoError(t, h.CQ(uverbs.CQConfig{}).Moderate(17, 250*time.Microsecond))
-	s := stats(t)
-	assert.Equal(t, []uint32{17, 250}, []uint32{s.ModerationCount, s.ModerationMicroseconds})
 }

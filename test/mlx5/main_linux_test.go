@@ -24,6 +24,7 @@ const deviceName = "mlx5_0"
 var (
 	blueFlame  = flag.Bool("blueflame", true, "the card has write combining")
 	cqeVersion = flag.Int("cqe-version", 1, "the card's version of completion entries")
+	inlineL2   = flag.Bool("inline-l2", false, "the card needs a raw packet's link header in its request")
 )
 
 func roce() bool { return guest.Kind() == guest.MLX5RoCE }
