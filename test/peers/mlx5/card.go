@@ -30,6 +30,7 @@ type model struct {
 	cqeVersion    uint8
 	registerSize  uint32 // of a BlueFlame register; zero without write combining
 	inlineHeaders bool   // a raw packet's Ethernet header must be in the WQE
+	negotiates    bool   // connection options (ECE), as newer cards do
 }
 
 func (m model) device() pretend.Device {
@@ -123,6 +124,9 @@ func (c *card) getContext(call *pretend.Call) error {
 		resp.eth_min_inline = C.MLX5_USER_INLINE_MODE_L2
 	} else if c.link == pretend.Ethernet {
 		resp.eth_min_inline = C.MLX5_USER_INLINE_MODE_NONE
+	}
+	if c.negotiates {
+		resp.comp_mask = C.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE
 	}
 	pretend.Encode(call.Out, resp)
 	return nil

@@ -37,7 +37,7 @@ type scenario struct {
 
 var (
 	infiniBand  = model{link: pretend.InfiniBand, cqeVersion: 1, registerSize: 512}
-	roce        = model{link: pretend.Ethernet, cqeVersion: 1, registerSize: 512}
+	roce        = model{link: pretend.Ethernet, cqeVersion: 1, registerSize: 512, negotiates: true}
 	connectX4   = model{link: pretend.Ethernet, cqeVersion: 1, registerSize: 512, inlineHeaders: true}
 	oldFirmware = model{link: pretend.Ethernet, cqeVersion: 0, registerSize: 512}
 	virtual     = model{link: pretend.InfiniBand, cqeVersion: 0}
