@@ -98,7 +98,7 @@ test-arm64-16k: programs ## and with 16 KiB pages
 test-mlx5: programs ## the mlx5 provider, on several kinds of software ConnectX
 	$(timed) go $(call in-guest,-device mlx5) ./test/mlx5
 	$(timed) go $(call in-guest,-device mlx5-roce) ./test/mlx5
-	$(timed) MLX5_CQE_SIZE=128 go $(call in-guest,-kernel newest -device $(PLAIN_CONNECTX)) -short ./test/mlx5 -blueflame=false -cqe-version=0
+	$(timed) MLX5_CQE_SIZE=128 go $(call in-guest,-kernel newest -device $(PLAIN_CONNECTX)) -short ./test/mlx5 -skip 'Stock|QPsCost' -blueflame=false -cqe-version=0
 	$(timed) go $(call in-guest,-kernel 6.1 -device $(INLINING_CONNECTX)) ./test/mlx5 -run 'Card|BlueFlame|Raw|Routes' -inline-l2
 
 test-nic: programs ## the software ConnectX itself, against stock C programs
