@@ -250,8 +250,10 @@ func (s *Stream) probe() {
 	if !s.probing {
 		return
 	}
-	if s.canControl() {
-		s.post(Work{Silent: true})
+	// One write in flight is enough, and on rxe each further one would restart
+	// the timer that finds the peer dead.
+	if s.backlog.done == s.backlog.signalled && s.canControl() {
+		s.post(Work{Silent: true, Signal: true})
 	}
 	s.prober.Reset(s.opts.KeepAlive)
 }

@@ -260,6 +260,17 @@ func TestProbesOnlyWhileBlocked(t *testing.T) {
 	})
 }
 
+func TestOneProbeAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		link, _ := newLinks(MinRing, MinRing)
+		e := link.start(t, Options{KeepAlive: time.Second})
+		link.hold(true)
+		require.NoError(t, e.SetReadDeadline(time.Now().Add(time.Minute)))
+		require.ErrorIs(t, e.readOne(), os.ErrDeadlineExceeded)
+		link.locked(func() { assert.Equal(t, 1, link.probes) })
+	})
+}
+
 func TestBorrowingMisuse(t *testing.T) {
 	a, b := newPair(t, MinRing, MinRing)
 	require.ErrorIs(t, a.ReturnRead(0), errNotBorrowed)
