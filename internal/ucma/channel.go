@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/abi"
@@ -27,13 +28,15 @@ type channel struct {
 	file    *file
 	retired []*file        // files that may still hold IDs, during a move
 	ids     map[uint64]*ID // by cookie; the kernel reuses its handles at once
-	cookie  uint64
 }
 
 var shared struct {
 	sync.Mutex
 	channel *channel
 }
+
+// lastCookie outlives the channels, as closed IDs do.
+var lastCookie atomic.Uint64
 
 // onThread runs f on the channel's thread, starting one if need be. The last
 // call to leave a channel without IDs stops it.

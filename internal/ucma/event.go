@@ -80,8 +80,8 @@ func (c *channel) dispatch(raw *abi.CMEventResp) error {
 }
 
 func (c *channel) dispatchRequest(listener *ID, handle uint32, e Event) error {
-	e.Request = c.register(listener.space, newQueue(eventCapacity))
-	e.Request.handle = handle
+	e.Request = newID(listener.space, eventCapacity)
+	c.register(e.Request, handle)
 	err := c.adopt(e.Request)
 	if listener.events.Write(e) != nil {
 		// The backlog is full. Destroying the ID refuses the request, where the

@@ -34,20 +34,20 @@ const MaxBacklog = 1 << 16
 type ID struct {
 	space  PortSpace
 	events *eventq.Queue[Event]
+	cookie uint64
 
 	endOnce sync.Once
 	ended   chan struct{}
 	cause   error // set before ended is closed
 
 	// These belong to the thread.
-	cookie uint64
 	handle uint32
 	orphan bool // the kernel no longer knows the handle
 }
 
-func newQueue(capacity int) *eventq.Queue[Event] {
-	q, _ := eventq.New[Event](min(max(capacity, 1), MaxBacklog)) // cannot fail in this range
-	return q
+func newID(space PortSpace, capacity int) *ID {
+	events, _ := eventq.New[Event](min(max(capacity, 1), MaxBacklog)) // cannot fail in this range
+	return &ID{space: space, events: events, ended: make(chan struct{}), cookie: lastCookie.Add(1)}
 }
 
 // New makes an ID that will connect or join.
@@ -56,27 +56,27 @@ func New(space PortSpace) (*ID, error) { return NewListener(space, eventCapacity
 // NewListener makes an ID that holds up to backlog unread requests, and
 // refuses those beyond.
 func NewListener(space PortSpace, backlog int) (*ID, error) {
-	var id *ID
+	id := newID(space, backlog)
 	err := onThread(func(c *channel) error {
 		return c.withCredentials(func() error {
 			var reply abi.CMCreateIDResp
-			request := abi.CMCreateID{UID: c.cookie + 1, Response: c.scratch.replyAddress(), Ps: uint16(space)}
+			request := abi.CMCreateID{UID: id.cookie, Response: c.scratch.replyAddress(), Ps: uint16(space)}
 			if err := c.write(abi.CMCmdCreateID, bytesOf(&request), bytesOf(&reply)); err != nil {
 				return err
 			}
-			id = c.register(space, newQueue(backlog))
-			id.handle = reply.ID
+			c.register(id, reply.ID)
 			return nil
 		})
 	})
-	return id, err
+	if err != nil {
+		return nil, err
+	}
+	return id, nil
 }
 
-func (c *channel) register(space PortSpace, events *eventq.Queue[Event]) *ID {
-	c.cookie++
-	id := &ID{space: space, events: events, ended: make(chan struct{}), cookie: c.cookie}
+func (c *channel) register(id *ID, handle uint32) {
+	id.handle = handle
 	c.ids[id.cookie] = id
-	return id
 }
 
 func (id *ID) end(cause error) {

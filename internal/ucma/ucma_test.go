@@ -34,10 +34,12 @@ func TestParamsSurviveAnEvent(t *testing.T) {
 
 func TestEventsReachOnlyTheirID(t *testing.T) {
 	c := &channel{ids: map[uint64]*ID{}}
-	lost, other := c.register(Connected, newQueue(1)), c.register(Connected, newQueue(1))
+	lost, other := newID(Connected, 1), newID(Connected, 1)
+	c.register(lost, 1)
+	c.register(other, 2)
 	for _, raw := range []abi.CMEventResp{
 		{UID: lost.cookie, Event: uint32(abi.CMEventDeviceRemoval)},
-		{UID: 99, Event: uint32(abi.CMEventDisconnected)},
+		{UID: 0, Event: uint32(abi.CMEventDisconnected)},
 		{UID: other.cookie, Event: uint32(abi.CMEventAddrChange)},
 		{UID: other.cookie, Event: uint32(abi.CMEventEstablished)},
 	} {

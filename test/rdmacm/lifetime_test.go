@@ -66,6 +66,16 @@ func TestCloseAfterEventsWakesWaiters(t *testing.T) {
 	assert.ErrorIs(t, client.conn.Err(), rdmacm.ErrDisconnected)
 }
 
+// The first listener is alone, so the package's thread and file end with it.
+func TestLateSecondCloseHarmsNoOther(t *testing.T) {
+	guest.CheckLeaks(t)
+	old := listen(t, at(far().IPv4, 0), rdmacm.Config{})
+	require.NoError(t, old.Close())
+	l := listen(t, at(far().IPv4, 0), rdmacm.Config{})
+	require.NoError(t, old.Close())
+	join(t, l, resolve(t, l.Addr().String(), rdmacm.Config{}), rdmacm.Params{})
+}
+
 func TestPeerThatLeavesDoesNotBreakTheListener(t *testing.T) {
 	guest.CheckLeaks(t)
 	l := listen(t, at(far().IPv4, 0), rdmacm.Config{})
