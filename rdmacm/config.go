@@ -67,6 +67,10 @@ func (c Config) apply(id *ucma.ID, space ucma.PortSpace) error {
 }
 
 func bind(id *ucma.ID, addr netip.AddrPort) error {
+	if addr.Addr().IsLoopback() {
+		return fmt.Errorf("%v is a loopback address, which the kernel would take for every device; use the address of one (%w)",
+			addr.Addr(), syscall.EADDRNOTAVAIL)
+	}
 	switch err := id.Bind(addr); {
 	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.EADDRNOTAVAIL):
 		return fmt.Errorf("no RDMA device of this host has the address %v (%w)", addr.Addr(), err)

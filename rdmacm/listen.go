@@ -25,8 +25,9 @@ type Listener struct {
 
 // Listen takes connection requests on address, a "host:port". An empty host
 // means every RDMA device, present and future, and port 0 a free port. These
-// ports are not TCP's: the same number can be open for both. ctx bounds only the
-// lookup of the address.
+// ports are not TCP's: the same number can be open for both. A loopback address
+// is refused, as it would not keep other hosts out. ctx bounds only the lookup
+// of the address.
 func Listen(ctx context.Context, address string, cfg Config) (*Listener, error) {
 	return listen(ctx, ucma.Connected, address, cfg)
 }

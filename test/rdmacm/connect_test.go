@@ -178,6 +178,13 @@ func TestBadArguments(t *testing.T) {
 	rig.Refused(t, connect(client.Host.End(uverbs.QPConfig{}).QP, rdmacm.Params{}), uverbs.ErrState, "only once")
 }
 
+// The kernel would let such a listener take requests from every host.
+func TestLoopbackIsNoWildcard(t *testing.T) {
+	for _, address := range []string{"127.0.0.1:0", "127.0.1.1:0", "[::1]:0", "[::ffff:127.0.0.1]:0"} {
+		rig.Refused(t, rig.Err(rdmacm.Listen(t.Context(), address, rdmacm.Config{})), syscall.EADDRNOTAVAIL, "loopback")
+	}
+}
+
 func TestWaitsTakeAContext(t *testing.T) {
 	guest.CheckLeaks(t)
 	soon := func() context.Context {
