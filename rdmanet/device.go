@@ -10,7 +10,6 @@ import (
 // with the last of them, since an open device cannot be removed.
 type device struct {
 	*uverbs.Device
-	pd    *uverbs.PD
 	users int // guarded by devices
 }
 
@@ -29,10 +28,6 @@ func acquireDevice(name string) (*device, error) {
 			return nil, err
 		}
 		d = &device{Device: opened}
-		if d.pd, err = opened.AllocPD(); err != nil {
-			_ = opened.Close() // err says more
-			return nil, err
-		}
 		if devices.byName == nil {
 			devices.byName = map[string]*device{}
 		}

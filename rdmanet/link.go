@@ -15,6 +15,7 @@ import (
 // link is the verbs objects under one stream. It implements [rsocket.Link].
 type link struct {
 	dev        *device
+	pd         *uverbs.PD // its own, so that no other peer can use its key
 	cq         *uverbs.CQ
 	qp         *uverbs.QP
 	send, recv *uverbs.MR
@@ -50,17 +51,19 @@ func tryLink(route rdmacm.Route, opts Options) (*link, error) {
 }
 
 func (l *link) create(port int, opts Options) (err error) {
-	pd := l.dev.pd
-	if l.send, err = pd.Alloc(opts.WriteBuffer, 0); err != nil {
+	if l.pd, err = l.dev.AllocPD(); err != nil {
 		return err
 	}
-	if l.recv, err = pd.Alloc(opts.ReadBuffer+rsocket.TableSize, uverbs.AccessRemoteWrite); err != nil {
+	if l.send, err = l.pd.Alloc(opts.WriteBuffer, 0); err != nil {
+		return err
+	}
+	if l.recv, err = l.pd.Alloc(opts.ReadBuffer+rsocket.TableSize, uverbs.AccessRemoteWrite); err != nil {
 		return err
 	}
 	if l.cq, err = l.dev.CreateCQ(uverbs.CQConfig{Depth: rsocket.SendDepth + rsocket.RecvDepth}); err != nil {
 		return err
 	}
-	l.qp, err = pd.CreateQP(uverbs.QPConfig{
+	l.qp, err = l.pd.CreateQP(uverbs.QPConfig{
 		Type: uverbs.RC, SendCQ: l.cq, Port: port,
 		SendDepth: rsocket.SendDepth, RecvDepth: rsocket.RecvDepth, MaxSendSGE: 1, MaxInline: rsocket.InlineSize,
 		Access: uverbs.Set(uverbs.AccessRemoteWrite), MaxInboundReads: uverbs.Set(0),
@@ -181,6 +184,9 @@ func (l *link) Close() error {
 		if mr != nil {
 			errs = append(errs, mr.Close())
 		}
+	}
+	if l.pd != nil {
+		errs = append(errs, l.pd.Close())
 	}
 	return errors.Join(append(errs, l.dev.release())...)
 }

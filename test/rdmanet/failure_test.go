@@ -149,6 +149,24 @@ func rawPeer(t *testing.T, l *rdmanet.Listener, hello []byte) (*rig.End, rsocket
 	return end, rig.Must(rsocket.ParseHello(conn.PrivateData()))(t), nil
 }
 
+// idleHello suits a peer that posts no receives, so that the offer to its
+// made-up table never lands.
+var idleHello = rsocket.Hello{Credits: 1, Table: rsocket.Buffer{Length: 2}, First: rsocket.Buffer{Length: 1}}.Marshal()
+
+func TestKeyOpensOnlyItsOwnConnection(t *testing.T) {
+	l := listen(t, rdmanet.ListenConfig{})
+	owner, theirs, err := rawPeer(t, l, idleHello)
+	require.NoError(t, err)
+	other, _, err := rawPeer(t, l, idleHello)
+	require.NoError(t, err)
+	write := func(b uverbs.Batch) {
+		b.WriteInline(1, uverbs.NewRemote(theirs.First.Addr, 1, uverbs.RemoteKey(theirs.First.Key)), 0, []byte("x"))
+	}
+	owner.Do(write)
+	other.Post(write)
+	other.Failed(1, uverbs.OpWrite, uverbs.StatusRemoteAccess)
+}
+
 func TestBadPeersHarmOnlyThemselves(t *testing.T) {
 	guest.CheckLeaks(t)
 	l := listen(t, rdmanet.ListenConfig{Backlog: 4})
@@ -159,13 +177,11 @@ func TestBadPeersHarmOnlyThemselves(t *testing.T) {
 		require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	}
 
-	// This peer posts no receives, so the offer to its made-up table never lands.
-	hello := rsocket.Hello{Credits: 1, Table: rsocket.Buffer{Length: 2}, First: rsocket.Buffer{Length: 1}}.Marshal()
 	for want, misbehave := range map[string]func(uverbs.Batch, uverbs.Remote){
 		"claims 70000 bytes": func(b uverbs.Batch, to uverbs.Remote) { b.WriteImmInline(1, to, 70_000, 0, []byte("x")) },
 		"a send in place":    func(b uverbs.Batch, _ uverbs.Remote) { b.Send(1, 0) },
 	} {
-		end, theirs, err := rawPeer(t, l, hello)
+		end, theirs, err := rawPeer(t, l, idleHello)
 		require.NoError(t, err)
 		c := accept(t, l)
 		end.Do(func(b uverbs.Batch) {
