@@ -1,10 +1,13 @@
 package rsocket
 
 import (
+	"context"
 	"encoding/binary"
 	"io"
 	"math"
+	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -72,6 +75,27 @@ func TestGrantIgnoresHighBits(t *testing.T) {
 	e.link.inject(message(kindGrant, 1<<16|credits), 0)
 	_, err := e.Write([]byte("x"))
 	assert.NoError(t, err)
+}
+
+// chatter is a link on which keep-alives never stop coming.
+type chatter struct{ *fakeLink }
+
+func (chatter) Poll(cs []Completion) (int, error) {
+	for i := range cs {
+		cs[i] = Completion{Arrival: true, Message: message(kindControl, controlKeepAlive)}
+	}
+	return len(cs), nil
+}
+
+func (c chatter) Wait(_ context.Context, cs []Completion) (int, error) { return c.Poll(cs) }
+
+func TestEndlessMessagesDoNotHoldUpADeadline(t *testing.T) {
+	link, other := newLinks(MinRing, MinRing)
+	s := New(chatter{link}, link.mem, other.mem.Hello(), Options{})
+	require.NoError(t, s.SetReadDeadline(time.Now().Add(10*time.Millisecond)))
+	_, err := s.Read(make([]byte, 1))
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	assert.NoError(t, s.Close())
 }
 
 // FuzzMessages plays a table and then messages, each a Message and a length.

@@ -89,8 +89,10 @@ func (s *Stream) post(w Work) {
 }
 
 // poll handles the completions at hand, unless a waiter is there to do so.
+// It takes no more than the queue holds, or a peer that never pauses could keep
+// the lock from Close and the deadlines.
 func (s *Stream) poll() {
-	for !s.polling {
+	for taken := 0; !s.polling && taken < SendDepth+RecvDepth; taken += PollBatch {
 		n, err := s.link.Poll(s.completions[:])
 		s.handle(s.completions[:n], err)
 		if n < len(s.completions) {
