@@ -133,6 +133,23 @@ func TestSequenceWrapsWithoutAllocating(t *testing.T) {
 	assert.Zero(t, allocs)
 }
 
+// records gives n bytes a call, and like a datagram socket drops what does not fit.
+type records struct{ n, left int }
+
+func (r *records) Read(p []byte) (int, error) {
+	if r.left--; r.left < 0 {
+		return 0, io.EOF
+	}
+	return min(r.n, len(p)), nil
+}
+
+func TestReadFromOffersAWholeBuffer(t *testing.T) {
+	a, _ := newPair(t, 128<<10, 1<<20)
+	n, err := a.ReadFrom(&records{n: 30_000, left: 20})
+	require.NoError(t, err)
+	assert.EqualValues(t, 20*30_000, n)
+}
+
 // background runs f, and returns once it has blocked or ended.
 func background(f func() error) <-chan error {
 	result := make(chan error, 1)

@@ -140,6 +140,10 @@ func (s *Stream) ReturnWrite(n int) (int, error) {
 	return s.send(n)
 }
 
+// leastRead is the buffer of io.Copy. A reader of records or datagrams may rely
+// on it, so the end of the ring is passed over if it is shorter.
+const leastRead = 32 << 10
+
 // ReadFrom has r fill the send ring, piece by piece, until r ends.
 func (s *Stream) ReadFrom(r io.Reader) (int64, error) {
 	s.mu.Lock()
@@ -150,7 +154,7 @@ func (s *Stream) ReadFrom(r io.Reader) (int64, error) {
 	defer s.leave(&s.writer)
 	var total int64
 	for {
-		b, err := s.reserve(min(s.piece(), s.backlog.untilWrap()))
+		b, err := s.reserve(min(s.piece(), max(s.backlog.untilWrap(), leastRead)))
 		if err != nil {
 			return total, err
 		}
