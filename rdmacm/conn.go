@@ -116,7 +116,11 @@ func (c *Conn) settle(s *setup, peerData []byte, err error) error {
 // watch waits for the one event that a connection has left: its end.
 func (c *Conn) watch() {
 	e, err := c.id.Next(context.Background())
-	if err == nil {
+	switch {
+	case err != nil:
+	case e.Type == abi.CMEventRejected: // the peer closed before our confirmation reached it
+		err = fmt.Errorf("%w: %v", ErrDisconnected, Reason(e.Status))
+	default:
 		err = eventError(e)
 	}
 	c.end(err)

@@ -92,6 +92,24 @@ func TestPeerThatLeavesDoesNotBreakTheListener(t *testing.T) {
 	join(t, l, resolve(t, l.Addr().String(), rdmacm.Config{}), rdmacm.Params{})
 }
 
+func TestPeerThatClosesBeforeTheConfirmation(t *testing.T) {
+	require.Equal(t, guest.RXE, guest.Kind(), "needs a link to impair: skip this test by name")
+	l := listen(t, at(guest.B.IPv4, 0), rdmacm.Config{})
+	client := resolve(t, l.Addr().String(), rdmacm.Config{})
+	connected, req := client.connect(t, rdmacm.Params{}), next(t, l)
+	guest.Netem(t, "loss 100%", guest.A)
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	server := endOn(t, req.Route(), uverbs.QPConfig{})
+	accepting := rig.Go(func() error { return rig.Err(req.Accept(ctx, server.QP, rdmacm.Params{})) })
+	require.NoError(t, rig.Await(t, connected))
+
+	giveUp()
+	require.ErrorIs(t, rig.Await(t, accepting), context.Canceled)
+	rig.Await(t, client.conn.Done())
+	assert.ErrorIs(t, client.conn.Err(), rdmacm.ErrDisconnected)
+}
+
 func TestBacklog(t *testing.T) {
 	guest.CheckLeaks(t)
 	const backlog, peers = 2, 5
