@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -62,4 +63,27 @@ func TestFailureNamesBothEnds(t *testing.T) {
 	require.ErrorIs(t, err, uverbs.ErrDeviceLost)
 	require.EqualError(t, err, "connect rdma 192.0.2.1:1->192.0.2.2:2: device lost: it was removed")
 	assert.NoError(t, route.failure("connect", nil))
+}
+
+func TestDeviceListFollowsChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		present, fetches := []uverbs.DeviceInfo{{Name: "old", Index: 1}}, 0
+		list := deviceList{fetch: func() ([]uverbs.DeviceInfo, error) { fetches++; return present, nil }}
+		name := func(index uint32) string {
+			name, err := list.name(ucma.Route{DeviceIndex: index})
+			require.NoError(t, err)
+			return name
+		}
+		require.NoError(t, list.check())
+		require.Equal(t, "old", name(1))
+		require.Equal(t, 1, fetches)
+
+		present = []uverbs.DeviceInfo{{Name: "added", Index: 2}}
+		require.Equal(t, "added", name(2))
+		present = []uverbs.DeviceInfo{{Name: "renamed", Index: 2}}
+		time.Sleep(listLifetime)
+		require.Equal(t, "renamed", name(2))
+		_, err := list.name(ucma.Route{DeviceIndex: 1})
+		assert.ErrorIs(t, err, uverbs.ErrNoDevice)
+	})
 }

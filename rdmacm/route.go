@@ -3,22 +3,19 @@ package rdmacm
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/hostport"
 	"github.com/goverbs/goverbs/internal/ucma"
-	"github.com/goverbs/goverbs/uverbs"
 )
 
 // Route is the two ends of a connection, and the local device between them.
 type Route struct {
 	Local, Remote netip.AddrPort
-	// Device is the name to pass to [uverbs.Open], and Port the port on it
-	// for [uverbs.QPConfig].
+	// Device is the name to pass to uverbs.Open, and Port the port on it
+	// for uverbs.QPConfig.
 	Device string
 	Port   int
 }
@@ -59,7 +56,7 @@ func resolve(ctx context.Context, space ucma.PortSpace, address string, cfg Conf
 }
 
 func lookup(ctx context.Context, address string, cfg Config) ([]netip.AddrPort, error) {
-	if err := cmp.Or(ctx.Err(), cfg.check(), checkDevices()); err != nil {
+	if err := cmp.Or(ctx.Err(), cfg.check(), devices.check()); err != nil {
 		return nil, err
 	}
 	family := hostport.Any
@@ -69,16 +66,6 @@ func lookup(ctx context.Context, address string, cfg Config) ([]netip.AddrPort, 
 		family = hostport.IPv6
 	}
 	return hostport.Lookup(ctx, family, address)
-}
-
-// checkDevices fails if no device can ever serve, where a listener would wait
-// in silence. Having none is no error, since one may come.
-func checkDevices() error {
-	devices, err := uverbs.Devices()
-	if len(devices) > 0 && !slices.ContainsFunc(devices, func(d uverbs.DeviceInfo) bool { return d.Provider != "efa" }) {
-		return fmt.Errorf("%w: EFA has no connection manager; exchange Endpoints and use SRD", uverbs.ErrNotSupported)
-	}
-	return err
 }
 
 func resolveAddr(ctx context.Context, id *ucma.ID, space ucma.PortSpace, addr netip.AddrPort, cfg Config) (Route, error) {
@@ -125,21 +112,6 @@ func routeOf(id *ucma.ID) (Route, error) {
 	if err != nil {
 		return Route{}, err
 	}
-	name, err := deviceName(raw)
+	name, err := devices.name(raw)
 	return Route{Local: raw.Local, Remote: raw.Remote, Device: name, Port: int(raw.Port)}, err
-}
-
-// deviceName goes by the index, which is unique. Where the list of devices
-// lacks that, the GUID serves.
-func deviceName(raw ucma.Route) (string, error) {
-	devices, err := uverbs.Devices()
-	if err != nil {
-		return "", err
-	}
-	for _, d := range devices {
-		if d.Index == int(raw.DeviceIndex) || d.Index < 0 && uint64(d.GUID) == raw.GUID {
-			return d.Name, nil
-		}
-	}
-	return "", fmt.Errorf("%w: the route leads through device %v, which this process cannot see", uverbs.ErrNoDevice, uverbs.GUID(raw.GUID))
 }
