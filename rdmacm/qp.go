@@ -9,6 +9,7 @@ import (
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/ibta"
+	"github.com/goverbs/goverbs/internal/throttle"
 	"github.com/goverbs/goverbs/internal/ucma"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -89,7 +90,11 @@ func checkQP(route Route, qp *uverbs.QP, want uverbs.QPType) error {
 }
 
 func stateOf(qp *uverbs.QP) (uverbs.QPState, error) {
-	attr, err := qp.Query()
+	var attr uverbs.QPAttr
+	err := throttle.Do(func() (err error) {
+		attr, err = qp.Query()
+		return err
+	})
 	return attr.State.Or(uverbs.StateReset), err
 }
 
@@ -121,7 +126,7 @@ func (s *setup) ready(id *ucma.ID) error {
 	}
 	s.touched = true
 	for _, step := range s.steps(&attrs[0], &attrs[1], &attrs[2]) {
-		if err := s.qp.Modify(step); err != nil {
+		if err := modify(s.qp, step); err != nil {
 			return err
 		}
 	}
@@ -163,7 +168,11 @@ func halt(qp *uverbs.QP, cause error) {
 		return
 	}
 	// This fails only if qp is closed or its device is lost, and then nobody waits.
-	_ = qp.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateError)})
+	_ = modify(qp, uverbs.QPAttr{State: uverbs.Set(uverbs.StateError)})
+}
+
+func modify(qp *uverbs.QP, attr uverbs.QPAttr) error {
+	return throttle.Do(func() error { return qp.Modify(attr) })
 }
 
 func pathOf(a abi.AHAttr) uverbs.Path {

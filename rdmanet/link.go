@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/rsocket"
+	"github.com/goverbs/goverbs/internal/throttle"
 	"github.com/goverbs/goverbs/rdmacm"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -41,7 +42,7 @@ func tryLink(route rdmacm.Route, opts Options) (*link, error) {
 		return nil, err
 	}
 	l := &link{dev: dev}
-	if err := l.create(route.Port, opts); err != nil {
+	if err := throttle.Do(func() error { return l.create(route.Port, opts) }); err != nil {
 		if errors.Is(err, uverbs.ErrDeviceLost) {
 			dev.forget()
 		}
@@ -170,10 +171,15 @@ func (l *link) abandon(cause error) error {
 }
 
 func (l *link) Close() error {
-	var errs []error
+	var err error
 	if l.cm != nil {
-		errs = append(errs, l.cm.Close())
+		err = l.cm.Close()
 	}
+	return errors.Join(err, throttle.Do(l.destroy))
+}
+
+func (l *link) destroy() error {
+	var errs []error
 	if l.qp != nil {
 		errs = append(errs, l.qp.Close())
 	}

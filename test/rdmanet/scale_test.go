@@ -65,6 +65,17 @@ func askAll(t *testing.T, conns []*rdmanet.Conn) {
 	}
 }
 
+// atOnce calls f for each number below n, each in a goroutine of its own.
+func atOnce(t *testing.T, n int, f func(i int) error) {
+	errs := make([]error, n)
+	var calls sync.WaitGroup
+	for i := range n {
+		calls.Go(func() { errs[i] = f(i) })
+	}
+	calls.Wait()
+	require.NoError(t, errors.Join(errs...))
+}
+
 // Both ends of every connection are in this process.
 func TestManyConnections(t *testing.T) {
 	counts := []int{100, 1000}
@@ -72,8 +83,8 @@ func TestManyConnections(t *testing.T) {
 		counts = []int{20, 100}
 	}
 	guest.CheckLeaks(t)
-	opts := rdmanet.Options{KeepAlive: time.Hour}
-	l := listen(t, rdmanet.ListenConfig{Options: opts})
+	dialer := rdmanet.Dialer{Options: rdmanet.Options{KeepAlive: time.Hour, Linger: time.Hour}}
+	l := listen(t, rdmanet.ListenConfig{Options: dialer.Options, Backlog: counts[1]})
 	var servers sync.WaitGroup
 	servers.Go(func() { echoNumbers(l, &servers) })
 
@@ -82,7 +93,12 @@ func TestManyConnections(t *testing.T) {
 	var each, total []usage
 	for _, count := range counts {
 		for len(conns) < count {
-			conns = append(conns, dial(t, l.Addr().String(), opts))
+			wave := make([]*rdmanet.Conn, counts[0])
+			atOnce(t, len(wave), func(i int) (err error) {
+				wave[i], err = dialer.DialRDMA(t.Context(), "rdma", l.Addr().String())
+				return err
+			})
+			conns = append(conns, wave...)
 		}
 		askAll(t, conns)
 		u, ends := measure(t), float64(2*count)
@@ -102,9 +118,7 @@ func TestManyConnections(t *testing.T) {
 		time.Sleep(time.Second)
 		return cpuTime(t)-before < 10*time.Millisecond
 	})
-	for _, c := range conns {
-		require.NoError(t, c.Close())
-	}
+	atOnce(t, len(conns), func(i int) error { return conns[i].Close() })
 	require.NoError(t, l.Close())
 	servers.Wait()
 	closed := measure(t).threads
@@ -118,12 +132,13 @@ func TestConnectFlood(t *testing.T) {
 	dialer := rdmanet.Dialer{Options: rdmanet.Options{ReadBuffer: 4096, WriteBuffer: 4096}, Timeout: guest.Patience}
 	l := listen(t, rdmanet.ListenConfig{Backlog: backlog})
 	conns, errs := make([]*rdmanet.Conn, flood), make([]error, flood)
+	threads := measure(t).threads
 	var dials sync.WaitGroup
 	for i := range flood {
 		dials.Go(func() { conns[i], errs[i] = dialer.DialRDMA(t.Context(), "rdma", l.Addr().String()) })
 	}
 	dials.Wait()
-	t.Logf("%.0f threads after the flood", measure(t).threads)
+	assert.Less(t, measure(t).threads, threads+20)
 
 	admitted := map[string]net.Conn{}
 	for i, err := range errs {

@@ -192,7 +192,7 @@ func TestStreamAbortIsNoEOF(t *testing.T) {
 func TestDialAndListenErrors(t *testing.T) {
 	guest.CheckLeaks(t)
 	rig.Refused(t, rig.Err(rdmanet.Dial("rdma", far(9))), syscall.ECONNREFUSED, "dial rdma "+far(9)+": rejected: nothing listens")
-	rig.Refused(t, rig.Err((&rdmanet.Dialer{Timeout: time.Second}).DialContext(t.Context(), "tcp", "192.0.2.77:9")), context.DeadlineExceeded)
+	rig.Refused(t, rig.Err((&rdmanet.Dialer{Timeout: 100 * time.Millisecond}).DialContext(t.Context(), "tcp", "192.0.2.77:9")), context.DeadlineExceeded)
 
 	l := listen(t, rdmanet.ListenConfig{})
 	rig.Refused(t, rig.Err(rdmanet.Listen("rdma", l.Addr().String())), syscall.EADDRINUSE)
