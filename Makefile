@@ -52,8 +52,8 @@ clean: ## remove what was built, but not the cache of kernels
 ##@ Test
 
 # The longest come first, so that the last ones end together.
-SUITES := test-unit test-rxe-race test-rxe test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
-	test-mlx5 test-nic test-efa test-tools test-soak test-mrcache test-peers test-verbsvm test-install test-arm64-unit
+SUITES := test-rdmanet test-unit test-rxe-race test-rxe test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
+	test-mlx5 test-nic test-efa test-tools test-soak test-rdmanet-peers test-rdmacm test-mrcache test-peers test-verbsvm test-install test-arm64-unit
 
 test: setup-test ## run every suite below, JOBS at a time
 	@$(MAKE) -s programs
@@ -123,6 +123,18 @@ test-soak: programs ## a short soak
 test-mrcache: programs ## the registration cache and its notifier
 	$(timed) go $(call in-guest,-cpus 1) ./test/mrcache
 
+test-rdmacm: programs ## the connection manager, and rping against the stock one
+	$(timed) go $(call in-guest) ./test/rdmacm
+	$(timed) go $(call in-guest,-device mlx5-roce) ./test/rdmacm -run 'Rping$$|Families|Reads|Options|Lookup|Multicast|Flushes'
+
+test-rdmanet: programs ## streams: faults, loss and 1,000 connections
+	$(timed) go $(call in-guest,-cpus 1) ./test/rdmanet
+	$(timed) go $(call in-guest,-device mlx5-roce) ./test/rdmanet -run Stream
+
+test-rdmanet-peers: programs ## streams with C rsockets, and under nettest, HTTP, TLS and gRPC
+	$(timed) $(PEERS) $(call in-guest,-cpus 1) ./rsockets
+	$(timed) $(PEERS) $(call in-guest) ./stacks
+
 test-peers: programs ## beside libibverbs: the providers' oracles, and interoperation
 	$(timed) $(PEERS) test $(TESTFLAGS) ./...
 	$(timed) $(PEERS) $(call in-guest) ./rxe
@@ -146,6 +158,9 @@ bench-mlx5: setup-test ## the mlx5 data path beside libmlx5, on a pretend kernel
 
 bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
 	$(PEERS) test $(BENCH) . -benchtime 4000x $(TESTFLAGS) ./efa
+
+bench-rdmanet: programs ## bulk transfer and round trips beside C rsockets, in a guest
+	$(PEERS) $(call in-guest) $(BENCH) . -benchtime 60x ./rsockets
 
 bench-mrcache: programs ## the registration cache beside registering each time, in a guest
 	go $(call in-guest,-cpus 1) $(BENCH) . -benchtime 10x ./test/mrcache

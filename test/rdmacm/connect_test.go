@@ -23,7 +23,7 @@ import (
 )
 
 func TestAddressFamilies(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	l := listen(t, ":0", rdmacm.Config{})
 	for _, ip := range []netip.Addr{far().IPv4, far().IPv6} {
 		client := resolve(t, at(ip, l.Addr().Port()), rdmacm.Config{})
@@ -79,7 +79,7 @@ func TestPrivateData(t *testing.T) {
 }
 
 func TestRejection(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	l := listen(t, at(far().IPv4, 0), rdmacm.Config{})
 	client := resolve(t, l.Addr().String(), rdmacm.Config{})
 	connected := client.connect(t, rdmacm.Params{PrivateData: rig.Pattern(1, 56)})
@@ -155,7 +155,7 @@ func TestLateReceiveDoesNotStall(t *testing.T) {
 }
 
 func TestBadArguments(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	ctx, l := rig.Context(t), listen(t, at(far().IPv4, 0), rdmacm.Config{})
 	rig.Refused(t, rig.Err(rdmacm.Listen(ctx, l.Addr().String(), rdmacm.Config{})), syscall.EADDRINUSE, l.Addr().String())
 	require.ErrorContains(t, rig.Err(rdmacm.Listen(ctx, "192.0.2.77:0", rdmacm.Config{})), "no RDMA device of this host")
@@ -186,7 +186,7 @@ func TestLoopbackIsNoWildcard(t *testing.T) {
 }
 
 func TestWaitsTakeAContext(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	soon := func() context.Context {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		t.Cleanup(cancel)

@@ -30,7 +30,7 @@ func aim(t *testing.T, end *rig.End, target rdmacm.Target) {
 }
 
 func TestServiceLookup(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	ctx := rig.Context(t)
 	l := rig.Must(rdmacm.ListenDatagram(ctx, at(far().IPv4, 0), rdmacm.Config{}))(t)
 	defer l.Close()
@@ -73,7 +73,7 @@ func TestServiceLookup(t *testing.T) {
 }
 
 func TestMulticast(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	const group = "239.1.2.3:0"
 	ctx := rig.Context(t)
 	from, sender := resolveDatagram(t, group, guest.A.IPv4)

@@ -21,7 +21,7 @@ import (
 )
 
 func TestDisconnectFlushesBothSides(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	client, server := pair(t)
 	events := rig.Must(eventq.New[rdmacm.Event](2))(t)
 	require.NoError(t, server.conn.Notify(events))
@@ -45,7 +45,7 @@ func TestDisconnectFlushesBothSides(t *testing.T) {
 
 // librdmacm waits here for ever, for events to be acknowledged.
 func TestCloseAfterEventsWakesWaiters(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	l := listen(t, at(far().IPv4, 0), rdmacm.Config{})
 	client := resolve(t, l.Addr().String(), rdmacm.Config{})
 	server := join(t, l, client, rdmacm.Params{})
@@ -68,7 +68,7 @@ func TestCloseAfterEventsWakesWaiters(t *testing.T) {
 
 // The first listener is alone, so the package's thread and file end with it.
 func TestLateSecondCloseHarmsNoOther(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	old := listen(t, at(far().IPv4, 0), rdmacm.Config{})
 	require.NoError(t, old.Close())
 	l := listen(t, at(far().IPv4, 0), rdmacm.Config{})
@@ -77,7 +77,7 @@ func TestLateSecondCloseHarmsNoOther(t *testing.T) {
 }
 
 func TestPeerThatLeavesDoesNotBreakTheListener(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	l := listen(t, at(far().IPv4, 0), rdmacm.Config{})
 	quitter := resolve(t, l.Addr().String(), rdmacm.Config{})
 	connecting := quitter.connect(t, rdmacm.Params{})
@@ -111,7 +111,7 @@ func TestPeerThatClosesBeforeTheConfirmation(t *testing.T) {
 }
 
 func TestBacklog(t *testing.T) {
-	guest.CheckLeaks(t)
+	checkLeaks(t)
 	const backlog, peers = 2, 5
 	l := listen(t, at(far().IPv4, 0), rdmacm.Config{Backlog: backlog})
 	results := make(chan error, peers)
@@ -157,7 +157,7 @@ func TestSetuid(t *testing.T) {
 
 func TestCredentialsChangeDuringHandshakes(t *testing.T) {
 	guest.Child{}.Run(t, func() {
-		guest.CheckLeaks(t)
+		checkLeaks(t)
 		l := listen(t, at(far().IPv4, 0), rdmacm.Config{})
 		for range 10 {
 			client := resolve(t, l.Addr().String(), rdmacm.Config{})

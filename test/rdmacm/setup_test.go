@@ -22,6 +22,12 @@ func far() guest.End {
 	return guest.A
 }
 
+// checkLeaks allows the CQ that the mlx5 driver makes for itself with the first QP.
+func checkLeaks(t *testing.T) {
+	t.Helper()
+	guest.CheckLeaks(t, "mlx5_0 cq")
+}
+
 func at(ip netip.Addr, port uint16) string { return netip.AddrPortFrom(ip, port).String() }
 
 func listen(t *testing.T, address string, cfg rdmacm.Config) *rdmacm.Listener {

@@ -72,7 +72,7 @@ func TestStreamEchoAndHalfClose(t *testing.T) {
 		"default": {}, "smallest": {ReadBuffer: 4096, WriteBuffer: 4096}, "large": {ReadBuffer: 4<<20 + 1, WriteBuffer: 1 << 20},
 	} {
 		t.Run(name, func(t *testing.T) {
-			guest.CheckLeaks(t)
+			guest.CheckLeaks(t, "mlx5_0 cq") // the driver makes one for itself with the first QP
 			client, server := pair(t, opts)
 			assert.Equal(t, client.LocalAddr(), server.RemoteAddr())
 			assert.Equal(t, client.RemoteAddr(), server.LocalAddr())

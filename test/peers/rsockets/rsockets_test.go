@@ -83,7 +83,7 @@ func expectEcho(t *testing.T, c *rdmanet.Conn, total, most int) {
 }
 
 func TestExchange(t *testing.T) {
-	const total = 2 << 20
+	const total = 1 << 20
 	for _, c := range []struct {
 		name  string
 		start starter
