@@ -111,8 +111,7 @@ type JoinOptions struct {
 }
 
 // Join makes qp, a UD queue pair, a member of the group until d is closed, and
-// ready as Lookup does. On RoCE v2 the kernel takes only
-// IPv4 groups.
+// ready as Lookup does. On RoCE v2 the kernel takes only IPv4 groups.
 func (d *Datagram) Join(ctx context.Context, qp *uverbs.QP, opts JoinOptions) (Target, error) {
 	target, err := d.join(ctx, qp, opts)
 	return target, d.route.failure("join", err)

@@ -14,8 +14,8 @@ import (
 // Route is the two ends of a connection, and the local device between them.
 type Route struct {
 	Local, Remote netip.AddrPort
-	// Device is the name to pass to uverbs.Open, and Port the port on it
-	// for uverbs.QPConfig.
+	// Device is the name to pass to [uverbs.Open], and Port the port on it
+	// for [uverbs.QPConfig].
 	Device string
 	Port   int
 }

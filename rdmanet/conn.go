@@ -46,18 +46,23 @@ func (c *Conn) Read(p []byte) (int, error) {
 // Write sends p. It blocks while the peer's read buffer is full, and returns
 // without waiting for an acknowledgement. After a timeout the stream is intact,
 // and the count says how much of p it holds.
+//
+// Nothing merges small writes. While the peer's program makes no call on the
+// connection, as few as 64 of them may go before one blocks.
 func (c *Conn) Write(p []byte) (int, error) {
 	n, err := c.stream.Write(p)
 	return n, c.wrap("write", err)
 }
 
-// ReadFrom sends what r gives until it ends. r reads straight into the write buffer.
+// ReadFrom sends what r gives until it ends. r reads straight into the write
+// buffer, so other writes wait until ReadFrom returns.
 func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
 	n, err := c.stream.ReadFrom(r)
 	return n, c.wrap("readfrom", err)
 }
 
 // WriteTo gives w the stream until it ends, straight from the read buffer.
+// Other reads wait until it returns.
 func (c *Conn) WriteTo(w io.Writer) (int64, error) {
 	n, err := c.stream.WriteTo(w)
 	return n, c.wrap("writeto", err)
@@ -99,10 +104,14 @@ func (c *Conn) CloseWrite() error { return c.wrap("close", c.stream.CloseWrite()
 // was written, and frees the connection. The wait lasts [Options.Linger] at
 // most. An error means that written data may be lost; the connection is freed
 // all the same. Closing again returns [net.ErrClosed].
+//
+// No kernel finishes the stream: the peer of a process that exits without Close
+// or CloseWrite reads [syscall.ECONNRESET].
 func (c *Conn) Close() error { return c.wrap("close", c.stream.Close()) }
 
 // Abort is Close for a stream that is incomplete: it does not wait, and the
-// peer reads [syscall.ECONNRESET] in place of [io.EOF].
+// peer reads [syscall.ECONNRESET] in place of [io.EOF], unless CloseWrite came
+// first. A C peer cannot tell the two apart.
 func (c *Conn) Abort() error { return c.wrap("close", c.stream.Abort()) }
 
 // LocalAddr returns a [*net.TCPAddr].

@@ -5,7 +5,8 @@
 // net/http, crypto/tls and gRPC run over it as they do over TCP.
 //
 // Addresses are those of network interfaces that have an RDMA device. The
-// loopback address has none: to reach the same host, dial the interface's own.
+// loopback address has none, and cannot be listened on: to reach the same host,
+// use the interface's own.
 //
 // Read and Write copy once, to and from buffers that the device reaches, and
 // allocate nothing. [Conn.BorrowRead], [Conn.BorrowWrite], [Conn.WriteTo] and

@@ -27,7 +27,8 @@ func Listen(network, address string) (*Listener, error) {
 type ListenConfig struct {
 	Options
 	// Backlog is how many connections may be set up and not yet accepted.
-	// Each holds its buffers. Further peers are refused. The default is 128.
+	// Each holds its buffers. Further peers are refused. The default is 128,
+	// and the most 65,536.
 	Backlog int
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/goverbs/goverbs/internal/hostport"
 	"github.com/goverbs/goverbs/internal/rsocket"
 	"github.com/goverbs/goverbs/rdmacm"
+	"github.com/goverbs/goverbs/uverbs"
 )
 
 // Options tune a connection. The zero value of each field is its default, and
@@ -53,7 +54,7 @@ func (o Options) withDefaults() (Options, error) {
 
 func checkBuffer(name string, size int) error {
 	if size < rsocket.MinRing || size > rsocket.MaxRing {
-		return fmt.Errorf("%s is %d bytes, want %d to %d", name, size, rsocket.MinRing, rsocket.MaxRing)
+		return fmt.Errorf("%w: %s is %d bytes, want %d to %d", uverbs.ErrInvalid, name, size, rsocket.MinRing, rsocket.MaxRing)
 	}
 	return nil
 }

@@ -1,12 +1,15 @@
 package rdmanet
 
 import (
+	"errors"
 	"net"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goverbs/goverbs/uverbs"
 )
 
 func TestDefaults(t *testing.T) {
@@ -34,6 +37,7 @@ func TestBadInputNeedsNoDevice(t *testing.T) {
 		for _, err := range []error{dialErr, listenErr} {
 			require.ErrorAs(t, err, new(*net.OpError))
 			assert.ErrorContains(t, err, want)
+			assert.Equal(t, c.opts != Options{}, errors.Is(err, uverbs.ErrInvalid), want)
 		}
 	}
 }
