@@ -253,6 +253,9 @@ func (mr *MR) Prefetch(offset, length int) error {
 // Close ends the registration, and only then frees owned memory. A request
 // that still uses the memory fails. Slices of memory off the heap must not be
 // used afterwards.
+//
+// While a window is bound to the MR, rxe refuses with [ErrBusy]. mlx5 closes
+// the MR, and the window then denies all access.
 func (mr *MR) Close() error { return mr.object.close() }
 
 func (mr *MR) destroy() error {

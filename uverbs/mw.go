@@ -80,7 +80,7 @@ type rebinding struct {
 // Bind opens a section of an MR with [AccessBind] to peers, under a new key and
 // with the given remote rights. The descriptor that it returns holds once the
 // batch is committed, and a send in the same batch may carry it. If the bind
-// completes with an error, close the window.
+// completes with an error, or a reset discards it, close the window.
 func (b Batch) Bind(id uint64, mw *MW, section Local, access Access, flags Flags) Remote {
 	r := b.request(id, driver.OpBind, flags)
 	if r == nil {

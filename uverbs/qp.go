@@ -214,6 +214,9 @@ func (qp *QP) handleEvent(kind EventType) {
 // of it is returned afterwards, and the buffers of its requests are free; call
 // [QP.Drain] first to get the completions. Receives that it had taken from an
 // SRQ are reported by [SRQ.Discarded].
+//
+// On rxe it fails with [ErrBusy] while a window of type 2 that the QP bound may
+// be valid.
 func (qp *QP) Close() error { return qp.object.close() }
 
 func (qp *QP) destroy() error {
@@ -236,27 +239,37 @@ func (qp *QP) destroy() error {
 
 // destroyHandle holds both queues until the kernel has agreed, and only then
 // shuts them, so that a refusal leaves the QP usable. An open batch cannot be
-// waited for, and is ended either way.
+// waited for, and is ended unless the refusal is foreseen.
 func (qp *QP) destroyHandle() error {
 	send, recv := &qp.sender, &qp.receiver.lock
 	if t := send.lock.TryLock(); t != 0 {
 		defer send.unlock(t)
+	} else if qp.holdsWindow() {
+		return errHoldsWindow
 	} else {
 		send.shut()
+	}
+	if qp.holdsWindow() { // only now can no Bind follow
+		return errHoldsWindow
 	}
 	defer recv.Unlock(recv.Lock())
 	if err := qp.leaveAll(); err != nil {
 		return err
 	}
 	err := destroyed(qp.handle.Destroy())
-	if errors.Is(err, syscall.EBUSY) {
-		return explainf(ErrBusy, err, "a memory window of type 2 that it bound is still valid; invalidate or close the window first")
-	}
 	if err == nil {
 		send.lock.Shut()
 		recv.Shut()
 	}
 	return err
+}
+
+var errHoldsWindow = explainf(ErrBusy, syscall.EBUSY,
+	"a memory window of type 2 that it bound may still be valid; close the window first, or invalidate it and await the completion")
+
+func (qp *QP) holdsWindow() bool {
+	holder, ok := qp.handle.(driver.WindowHolder)
+	return ok && holder.HoldsWindow()
 }
 
 // takeCompletions removes the QP's completions from its CQs, which are locked.

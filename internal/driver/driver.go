@@ -157,6 +157,12 @@ type WindowKeeper interface {
 	ForgetMW(key uint32)
 }
 
+// A WindowHolder is a QP that must not be destroyed while a window that it bound
+// may be valid.
+type WindowHolder interface {
+	HoldsWindow() bool
+}
+
 // A MemoryAllocator is a Device with [FeatureDeviceMemory].
 type MemoryAllocator interface {
 	AllocMemory(size int) (Memory, error)

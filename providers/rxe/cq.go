@@ -96,16 +96,13 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 	switch {
 	case wc.Status != abi.WCSuccess:
 		out.Status, out.Vendor, out.Driver = driver.Status(min(wc.Status, abi.WCGeneralErr)), wc.VendorErr, uint8(kernel.DriverRxe)
-		if request.Op == driver.OpInvalidate {
-			q.send.bindings.doubt(q.send)
-		}
 		if !q.failed.Load() {
 			q.flushReceives()
 		}
 	case request.Op == driver.OpRecv:
 		decodeReceive(wc, q.datagram, out)
 		if out.Flags&driver.HasInvalidated != 0 {
-			q.send.bindings.forget(out.Imm)
+			q.send.bindings.revoked(out.Imm)
 		}
 	default:
 		out.Len = request.Len
@@ -122,6 +119,7 @@ func (s *sendQueue) unfinished(n uint64) bool { return s.ring.residue(s.origin+u
 func (q *qp) retire(tag uint64) (driver.Entry, bool) {
 	switch n := tag &^ tagMask; {
 	case tag&tagMask == 0:
+		q.send.bindings.settle(q.send, n+1)
 		return q.send.ledger.Retire(n)
 	case tag&tagMask == tagRecv && q.recv != nil:
 		return q.recv.ledger.Retire(n)

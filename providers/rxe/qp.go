@@ -4,7 +4,6 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
@@ -84,6 +83,7 @@ func (q *qp) RecvQueue() driver.RecvQueue {
 func (q *qp) Modify(attr *kernel.QPAttr) error {
 	q.commands.Lock()
 	defer q.commands.Unlock()
+	q.send.bindings.settle(q.send, 0) // a reset wipes the slots
 	if err := q.kernel.ModifyQP(q.handle, attr, kernel.Payload{}); err != nil {
 		return err
 	}
@@ -139,9 +139,6 @@ func (q *qp) Reset() {
 }
 
 func (q *qp) Destroy() error {
-	if q.send.bindings.hold(q.send) {
-		return syscall.EBUSY
-	}
 	q.commands.Lock()
 	defer q.commands.Unlock()
 	err := q.kernel.DestroyQP(q.handle)

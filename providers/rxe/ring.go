@@ -89,9 +89,17 @@ func (r *ring) sendWQE(index uint32) (wqe *abi.RxeSendWQE, tail []byte) {
 	return wqe, slot[sendWQESize:]
 }
 
+func (r *ring) posted(index uint32) *abi.RxeSendWQE {
+	return (*abi.RxeSendWQE)(unsafe.Pointer(&r.slot(index)[0]))
+}
+
 // residue returns how many bytes of a send queue's request are still to be moved.
-func (r *ring) residue(index uint32) uint32 {
-	return (*abi.RxeSendWQE)(unsafe.Pointer(&r.slot(index)[0])).DMA.Resid
+func (r *ring) residue(index uint32) uint32 { return r.posted(index).DMA.Resid }
+
+// done reports whether the kernel has carried out a request that sends nothing.
+func (r *ring) done(index uint32) bool {
+	const stateDone = 3 // of the kernel's enum wqe_state
+	return atomic.LoadUint32(&r.posted(index).State) == stateDone
 }
 
 func (r *ring) recvWQE(index uint32) (wqe *abi.RxeRecvWQE, tail []byte) {

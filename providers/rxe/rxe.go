@@ -48,7 +48,7 @@ func open(k *kernel.Context) (driver.Device, error) {
 	if _, err := k.ReregisterMR(kernel.NoHandle, kernel.ChangeAccess, kernel.MRSpec{}); !errors.Is(err, syscall.EOPNOTSUPP) {
 		features |= driver.FeatureReregister
 	}
-	return &device{kernel: k, bindings: bindings{windows: map[windowIndex]binding{}}, info: driver.Info{
+	return &device{kernel: k, bindings: bindings{windows: map[windowIndex][]binding{}}, info: driver.Info{
 		Context: context, Attr: attr, Features: features,
 		MaxInline:          int(attr.Base.MaxSGE) * sgeSize, // inline data takes the place of the list
 		NoLastReceiveEvent: true,                            // Linux 6.1 never raises it
@@ -65,7 +65,11 @@ func (d *device) AllocPD() (driver.PD, error) {
 }
 
 func (d *device) AllocMW(pd driver.PD, kind kernel.MWType) (kernel.MW, error) {
-	return d.kernel.AllocMW(pd.Handle, kind, kernel.Payload{})
+	mw, err := d.kernel.AllocMW(pd.Handle, kind, kernel.Payload{})
+	if err == nil && kind == kernel.MWType2 {
+		d.bindings.open(mw.RKey)
+	}
+	return mw, err
 }
 
 // An ah is known to requests by its number, not its handle.

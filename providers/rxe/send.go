@@ -2,6 +2,8 @@ package rxe
 
 import (
 	"encoding/binary"
+	"math"
+	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
@@ -18,8 +20,11 @@ type sendQueue struct {
 	doorbell kernel.Prepared
 	datagram bool
 	dest     abi.RxeSendWRWRUD
-	bindings *bindings
-	changes  []binding // of the open batch
+
+	bindings      *bindings
+	changes       []keyChange // of the open batch
+	invalidations []keyChange // posted, and not known to be done; guarded by bindings
+	invalidating  atomic.Bool // there are some
 }
 
 var opcodes = [...]uint32{
@@ -108,7 +113,7 @@ func (s *sendQueue) Post(r *driver.Request) error {
 	case driver.OpSendInvalidate, driver.OpInvalidate:
 		*wr.Ex.InvalidateRKey() = r.Imm
 		if r.Op == driver.OpInvalidate {
-			s.changes = append(s.changes, binding{indexOf(r.Imm), s, true})
+			s.changes = append(s.changes, keyChange{wr.WRID, r.Imm, true})
 		}
 	case driver.OpFetchAdd, driver.OpCompareSwap:
 		*wr.WR.Atomic() = abi.RxeSendWRWRAtomic{RemoteAddr: r.Remote.Addr, RKey: r.Remote.Key, CompareAdd: r.Operand, Swap: r.Swap}
@@ -120,7 +125,7 @@ func (s *sendQueue) Post(r *driver.Request) error {
 		b := &r.Bind
 		*wr.WR.MW() = abi.RxeSendWRWRMW{Addr: b.Addr, Length: b.Len, MRLKey: b.LocalKey, MWRKey: b.OldKey, RKey: b.NewKey, Access: uint32(b.Access)}
 		if b.Type == kernel.MWType2 {
-			s.changes = append(s.changes, binding{indexOf(b.NewKey), s, false})
+			s.changes = append(s.changes, keyChange{wr.WRID, b.NewKey, false})
 		}
 	default:
 	}
@@ -154,7 +159,7 @@ func (s *sendQueue) Commit() error {
 		return nil
 	}
 	if len(s.changes) > 0 {
-		s.bindings.apply(s.changes)
+		s.bindings.apply(s, s.changes)
 		s.changes = s.changes[:0]
 	}
 	s.ledger.Publish()
@@ -181,6 +186,7 @@ func (s *sendQueue) Mark() error {
 }
 
 func (s *sendQueue) reset() {
+	s.bindings.settle(s, math.MaxUint64)
 	s.ledger.Reset()
 	s.origin = s.ring.producer()
 }

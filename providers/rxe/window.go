@@ -1,13 +1,17 @@
 package rxe
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 // bindings follow which QP each window of type 2 is bound through. Only patched
 // kernels refuse to destroy such a QP; the others hang for 50 s and then free it
-// under the window. So the provider refuses by itself.
+// under the window. So the provider refuses by itself, unless it is sure that
+// each bind that the QP posted has been undone.
 type bindings struct {
 	mu      sync.Mutex
-	windows map[windowIndex]binding
+	windows map[windowIndex][]binding // of every open window of type 2
 }
 
 // A windowIndex is the part of a window's key that never changes.
@@ -15,56 +19,88 @@ type windowIndex uint32
 
 func indexOf(key uint32) windowIndex { return windowIndex(key >> 8) }
 
-// A binding is what a request does to a window.
+// A binding is a key that may be valid.
 type binding struct {
-	window  windowIndex
+	key     uint32
 	through *sendQueue
-	revoked bool // by an Invalidate, which may yet be flushed
 }
 
-// apply records the requests of a batch that is being posted.
-func (b *bindings) apply(changes []binding) {
+// A keyChange is a request that binds or invalidates a key.
+type keyChange struct {
+	request     uint64 // its number in the ledger
+	key         uint32
+	invalidates bool
+}
+
+func (b *bindings) open(key uint32) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.windows[indexOf(key)] = nil
+}
+
+func (d *device) ForgetMW(key uint32) {
+	d.bindings.mu.Lock()
+	defer d.bindings.mu.Unlock()
+	delete(d.bindings.windows, indexOf(key))
+}
+
+// apply records the requests of a batch that s is posting.
+func (b *bindings) apply(s *sendQueue, changes []keyChange) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, c := range changes {
-		// A window that is still valid stays with its QP: the new bind will fail.
-		if old, known := b.windows[c.window]; c.revoked && known {
-			old.revoked = true
-			b.windows[c.window] = old
-		} else if !c.revoked && (!known || old.revoked) {
-			b.windows[c.window] = c
+		if c.invalidates {
+			s.invalidations = append(s.invalidations, c)
+			s.invalidating.Store(true)
+		} else if keys, open := b.windows[indexOf(c.key)]; open {
+			b.windows[indexOf(c.key)] = append(keys, binding{c.key, s})
 		}
 	}
 }
 
-// forget drops a window that the peer invalidated, or that was destroyed.
-func (b *bindings) forget(key uint32) {
+// revoked takes note of a key that the peer invalidated.
+func (b *bindings) revoked(key uint32) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	delete(b.windows, indexOf(key))
+	b.drop(key)
 }
 
-// doubt takes a queue's windows as valid again, after an Invalidate failed.
-func (b *bindings) doubt(s *sendQueue) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for index, w := range b.windows {
-		if w.through == s {
-			b.windows[index] = binding{window: index, through: s}
-		}
+func (b *bindings) drop(key uint32) {
+	keys := b.windows[indexOf(key)]
+	if i := slices.IndexFunc(keys, func(k binding) bool { return k.key == key }); i >= 0 {
+		b.windows[indexOf(key)] = slices.Delete(keys, i, i+1)
 	}
 }
 
-// hold reports whether a window that the queue bound may still be valid.
-func (b *bindings) hold(s *sendQueue) bool {
+// settle drops the keys that the kernel has invalidated for s, and gives up on
+// the other requests before number end, whose slots are about to be reused. The
+// slot tells: a request can be done and yet be flushed, or have no completion.
+func (b *bindings) settle(s *sendQueue, end uint64) {
+	if !s.invalidating.Load() {
+		return
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, w := range b.windows {
-		if w.through == s && !w.revoked {
+	s.invalidations = slices.DeleteFunc(s.invalidations, func(c keyChange) bool {
+		done := s.ring.done(s.origin + uint32(c.request))
+		if done {
+			b.drop(c.key)
+		}
+		return done || c.request < end
+	})
+	s.invalidating.Store(len(s.invalidations) > 0)
+}
+
+// HoldsWindow reports whether a window that the QP bound may still be valid.
+func (q *qp) HoldsWindow() bool {
+	b := q.send.bindings
+	b.settle(q.send, 0)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, keys := range b.windows {
+		if slices.ContainsFunc(keys, func(k binding) bool { return k.through == q.send }) {
 			return true
 		}
 	}
 	return false
 }
-
-func (d *device) ForgetMW(key uint32) { d.bindings.forget(key) }

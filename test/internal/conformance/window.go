@@ -28,6 +28,8 @@ func windowTests() []test {
 	}
 	return slices.Concat(tests, []test{
 		on(windows, "Type2CloseQP", windowCloseQP),
+		on(windows, "ClosedUnderItsBind", windowClosedUnderBind),
+		on(windows, "HoldsUntilInvalidated", windowHoldsUntilInvalidated).given(windowHoldsMR),
 		on(windows, "Rebind", windowRebind),
 		on(windows, "Unbind", windowUnbind),
 		on(windows, "Invalidate", windowInvalidate),
@@ -131,6 +133,39 @@ func windowCloseQP(e *env) {
 	require.NoError(e, w.mw.Close())
 	require.NoError(e, w.y.QP.Close())
 	require.NoError(e, w.mr.Close())
+}
+
+// A window that has gone holds nothing.
+func windowClosedUnderBind(e *env) {
+	w := openWindow(e, uverbs.MWType2)
+	w.y.Post(func(b uverbs.Batch) {
+		b.Bind(1, w.mw, w.middle, remoteAccess, 0)
+		require.NoError(e, w.mw.Close())
+	})
+	require.Error(e, rig.Take(e, w.y.SendCQ, 1)[0].Err())
+	require.NoError(e, w.y.QP.Close())
+}
+
+// An Invalidate counts once it is done, whether or not a completion says so.
+func windowHoldsUntilInvalidated(e *env) {
+	w := openWindow(e, uverbs.MWType2)
+	remote := w.open(e)
+	w.y.Post(func(b uverbs.Batch) {
+		rig.Refused(e, w.y.QP.Close(), uverbs.ErrBusy, "window")
+		b.Send(1, 0)
+		w.x.Recv(2)
+	})
+	w.y.Sent(1, uverbs.OpSend)
+	w.x.Received(2)
+
+	w.y.Move(uverbs.StateSQD)
+	w.y.Post(func(b uverbs.Batch) { b.Invalidate(3, remote.Key(), uverbs.Unsignaled); b.Send(4, 0) })
+	rig.Refused(e, w.y.QP.Close(), uverbs.ErrBusy, "window")
+	w.x.Recv(5)
+	w.y.Move(uverbs.StateRTS)
+	w.x.Received(5)
+	require.NoError(e, w.y.QP.Reset())
+	require.NoError(e, w.y.QP.Close())
 }
 
 func windowRebind(e *env) {
