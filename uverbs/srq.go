@@ -128,6 +128,9 @@ func (srq *SRQ) Resize(depth int) error {
 		if held := r.outstanding(); held > depth {
 			return faultf(ErrInvalid, "the depth is %d, and %d receives are outstanding", depth, held)
 		}
+		if limit, err := d.kernel.QuerySRQLimit(srq.handle.Handle()); err == nil && limit > depth {
+			return faultf(ErrInvalid, "the depth is %d, below the limit of %d; lower that with SetLimit", depth, limit)
+		}
 		if err := srq.handle.Resize(depth); err != nil {
 			return err
 		}
@@ -150,11 +153,18 @@ func (srq *SRQ) change(op string, f func() error) error {
 
 // Discarded returns, once, the ids of receives whose completions were dropped
 // because their QP was closed or reset. Their buffers are free again.
+//
+// rxe also drops the receive of a message that was half there, and does not say
+// which that was. It keeps its slot until Discarded can tell: when each other QP
+// that the SRQ had at the time has received again, or was closed or reset.
 func (srq *SRQ) Discarded() []uint64 {
 	srq.mu.Lock()
 	defer srq.mu.Unlock()
 	ids := srq.discarded
 	srq.discarded = nil
+	if ring, ok := srq.handle.(driver.Abandoner); ok {
+		ids = append(ids, ring.Abandoned()...)
+	}
 	return ids
 }
 

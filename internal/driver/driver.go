@@ -152,6 +152,13 @@ type SRQ interface {
 	Release()
 }
 
+// An Abandoner is an SRQ whose device can take a receive and never complete it.
+type Abandoner interface {
+	// Abandoned frees the slots of such receives, and returns their ids. It
+	// runs under no lock, also after Release.
+	Abandoned() []uint64
+}
+
 // A WindowKeeper is a Device that must hear when a window has been destroyed.
 type WindowKeeper interface {
 	ForgetMW(key uint32)

@@ -124,7 +124,7 @@ func (q *qp) retire(tag uint64) (driver.Entry, bool) {
 	case tag&tagMask == tagRecv && q.recv != nil:
 		return q.recv.ledger.Retire(n)
 	case tag&tagMask == tagShared && q.shared != nil:
-		return q.shared.retire(n)
+		return q.shared.retire(q, n)
 	}
 	return driver.Entry{}, false
 }

@@ -120,12 +120,18 @@ func (q *qp) Attach() {
 	for _, c := range q.cqs {
 		c.qps[q.number] = q
 	}
+	if q.shared != nil {
+		q.shared.join(q)
+	}
 }
 
 func (q *qp) Detach() {
 	for _, c := range q.cqs {
 		delete(c.qps, q.number)
 		c.last = nil
+	}
+	if q.shared != nil {
+		q.shared.leave(q)
 	}
 }
 
@@ -135,6 +141,8 @@ func (q *qp) Reset() {
 	q.send.reset()
 	if q.recv != nil {
 		q.recv.ledger.Reset()
+	} else {
+		q.shared.join(q)
 	}
 }
 

@@ -23,11 +23,16 @@ type srq struct {
 	depth  int
 	places []place
 	vacant []uint32
+	posted uint64 // receives are numbered in the order of posting
+
+	// floors has, for each QP, the lowest number of a receive that it may
+	// be filling.
+	floors map[*qp]uint64
 }
 
 type place struct {
-	id    uint64
-	taken bool
+	id, number uint64
+	taken      bool
 }
 
 func (d *device) CreateSRQ(spec driver.SRQSpec) (driver.SRQ, error) {
@@ -36,7 +41,7 @@ func (d *device) CreateSRQ(spec driver.SRQSpec) (driver.SRQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &srq{kernel: d.kernel, handle: made.Handle, size: recvWQESize + spec.Kernel.MaxSGE*sgeSize}
+	s := &srq{kernel: d.kernel, handle: made.Handle, floors: map[*qp]uint64{}, size: recvWQESize + spec.Kernel.MaxSGE*sgeSize}
 	if s.ring, err = mapRing(d.kernel, resp.Mi, spec.Kernel.Depth, s.size); err != nil {
 		return nil, errors.Join(err, d.kernel.DestroySRQ(made.Handle))
 	}
@@ -45,8 +50,6 @@ func (d *device) CreateSRQ(spec driver.SRQSpec) (driver.SRQ, error) {
 }
 
 func (s *srq) setDepth(depth int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.depth = depth
 	for len(s.places) < depth {
 		s.vacant = append(s.vacant, uint32(len(s.places)))
@@ -99,22 +102,68 @@ func (s *srq) held() int { return len(s.places) - len(s.vacant) }
 func (s *srq) put(id uint64, bufs []driver.SGE) {
 	at := s.vacant[len(s.vacant)-1]
 	s.vacant = s.vacant[:len(s.vacant)-1]
-	s.places[at] = place{id, true}
+	s.places[at] = place{id, s.posted, true}
+	s.posted++
 	index := s.ring.producer()
 	s.ring.putReceive(index, tagShared|uint64(at), bufs)
 	s.ring.produce(index + 1)
 }
 
-// retire frees the place of a receive that has ended.
-func (s *srq) retire(at uint64) (e driver.Entry, ok bool) {
+// retire frees the place of a receive that has ended on q.
+func (s *srq) retire(q *qp, at uint64) (e driver.Entry, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if at >= uint64(len(s.places)) || !s.places[at].taken {
 		return e, false
 	}
+	s.floors[q] = s.places[at].number + 1
+	return driver.Entry{ID: s.vacate(uint32(at)), Op: driver.OpRecv}, true
+}
+
+func (s *srq) vacate(at uint32) (id uint64) {
 	s.places[at].taken = false
-	s.vacant = append(s.vacant, uint32(at))
-	return driver.Entry{ID: s.places[at].id, Op: driver.OpRecv}, true
+	s.vacant = append(s.vacant, at)
+	return s.places[at].id
+}
+
+// fetched counts the receives that the kernel has taken from the ring, or
+// returns zero if that is not known.
+func (s *srq) fetched() uint64 {
+	if s.ring.header == nil {
+		return 0
+	}
+	return s.posted - uint64((s.ring.producer()-s.ring.consumer())&s.ring.mask)
+}
+
+// join takes note of a QP that is filling no receive.
+func (s *srq) join(q *qp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.floors[q] = s.fetched()
+}
+
+func (s *srq) leave(q *qp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.floors, q)
+}
+
+// Abandoned finds the receives that the kernel dropped without a word, as it
+// does when a QP ends in the middle of a message. It does not say which QP took
+// which, so these are the ones that left the ring and that no QP can be filling.
+func (s *srq) Abandoned() (ids []uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	end := s.fetched()
+	for _, floor := range s.floors {
+		end = min(end, floor)
+	}
+	for at, p := range s.places {
+		if p.taken && p.number < end {
+			ids = append(ids, s.vacate(uint32(at)))
+		}
+	}
+	return ids
 }
 
 func (s *srq) Outstanding() int {
@@ -131,6 +180,8 @@ func (s *srq) SetLimit(limit int) error {
 // Resize makes the kernel move the receives to a new ring. It tells where that
 // is through a bare address, so the answer's memory is pinned.
 func (s *srq) Resize(depth int) error {
+	s.mu.Lock() // meanwhile the ring's indices mean nothing
+	defer s.mu.Unlock()
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
 	at := new(abi.RxeMmapInfo)
@@ -145,4 +196,8 @@ func (s *srq) Resize(depth int) error {
 	return s.broken
 }
 
-func (s *srq) Release() { s.ring.unmap() }
+func (s *srq) Release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ring.unmap()
+}

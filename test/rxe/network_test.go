@@ -126,3 +126,36 @@ func TestPortEvents(t *testing.T) {
 	x, _ := rig.Pair(a, b, uverbs.QPConfig{})
 	x.Ping()
 }
+
+// rxe forgets the shared receive of a message that is cut short. It is reported
+// once no other QP can be the one that fills it.
+func TestSRQReceiveCutShort(t *testing.T) {
+	const size = 4096 + 8 // a full packet, and one whose memory has gone
+	a, b := hosts(t)
+	srq := rig.Must(b.PD.CreateSRQ(uverbs.SRQConfig{Depth: 2}))(t)
+	link := func() *rig.End {
+		x := a.End(uverbs.QPConfig{MaxSendSGE: 2})
+		rig.Connect(x, b.End(uverbs.QPConfig{SRQ: srq}), uverbs.ConnectOptions{})
+		return x
+	}
+	other := link()
+	for _, end := range []func(*uverbs.QP) error{(*uverbs.QP).Close, (*uverbs.QP).Reset} {
+		x, head, tail := link(), a.Filled(1, 4096, 0), a.Filled(2, size-4096, 0)
+		inbox := x.Peer.Inbox(7, size)
+		x.Post(func(b uverbs.Batch) {
+			b.Send(1, 0, head.Local(), tail.Local())
+			require.NoError(t, tail.Close())
+		})
+		require.Error(t, rig.Take(t, x.SendCQ, 1)[0].Err())
+		guest.Await(t, "the first packet", func() bool { return inbox.Bytes()[0] != 0 })
+		other.Ping()
+		require.Empty(t, srq.Discarded(), "its QP is still filling it")
+
+		require.NoError(t, end(x.Peer.QP))
+		require.Equal(t, []uint64{7}, srq.Discarded())
+		require.Empty(t, srq.Discarded())
+		other.Ping()
+	}
+	require.NoError(t, srq.PostRecvs(make([]uverbs.Recv, 2)), "both slots are free")
+	require.Empty(t, srq.Discarded())
+}
