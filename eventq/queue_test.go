@@ -45,6 +45,8 @@ func TestBadInput(t *testing.T) {
 	q, src := newQueue(t, 1)
 	_, err := q.Bind("")
 	require.ErrorContains(t, err, "name")
+	_, err = new(eventq.Queue[int]).Bind("source")
+	require.ErrorContains(t, err, "New")
 	require.ErrorContains(t, q.WriteError(1, nil), "non-nil")
 	require.ErrorContains(t, src.WriteError(1, nil), "non-nil")
 	assert.Zero(t, q.Len())

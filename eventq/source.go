@@ -20,6 +20,9 @@ func (q *Queue[T]) Bind(name string) (*Source[T], error) {
 	if q.closed {
 		return nil, ErrClosed
 	}
+	if q.ring == nil {
+		return nil, errors.New("eventq: the zero Queue holds nothing; make one with New")
+	}
 	s := &Source[T]{queue: q, name: name}
 	q.sources[s] = struct{}{}
 	return s, nil

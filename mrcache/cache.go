@@ -38,8 +38,8 @@ type Cache struct {
 // New returns an empty cache for pd. Close it before pd. If config asks for
 // watching and [OpenNotifier] fails, so does New.
 func New(pd *uverbs.PD, config Config) (*Cache, error) {
-	if pd == nil {
-		return nil, errors.New("mrcache: new cache: nil protection domain")
+	if pd == nil || pd.Device() == nil {
+		return nil, fmt.Errorf("mrcache: new cache: %w: zero or nil protection domain", uverbs.ErrInvalid)
 	}
 	return newCache(config, func(buf []byte, access uverbs.Access) (registration, error) {
 		mr, err := pd.Register(buf, access)
@@ -53,7 +53,7 @@ func New(pd *uverbs.PD, config Config) (*Cache, error) {
 func newCache(config Config, register func([]byte, uverbs.Access) (registration, error)) (*Cache, error) {
 	config, err := config.withDefaults()
 	if err != nil {
-		return nil, fmt.Errorf("mrcache: new cache: %w", err)
+		return nil, fmt.Errorf("mrcache: new cache: %w: %w", uverbs.ErrInvalid, err)
 	}
 	c := &Cache{register: register, config: config, byCookie: map[Cookie]*entry{}}
 	c.endedChanged.L = &c.mu

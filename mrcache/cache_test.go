@@ -286,15 +286,19 @@ func TestSecondReleaseSparesOtherHolders(t *testing.T) {
 func TestErrors(t *testing.T) {
 	for _, config := range []Config{{MaxEntries: -1}, {MaxBytes: -1}, {Mappings: Manual + 1}} {
 		_, err := newCache(config, nil)
-		require.Error(t, err)
+		require.ErrorIs(t, err, uverbs.ErrInvalid)
 	}
-	_, err := New(nil, Config{})
-	require.ErrorContains(t, err, "nil protection domain")
+	for _, pd := range []*uverbs.PD{nil, {}} {
+		_, err := New(pd, Config{})
+		require.ErrorIs(t, err, uverbs.ErrInvalid)
+		require.ErrorContains(t, err, "protection domain")
+	}
 
 	refused := errors.New("refused")
 	pd := &fakePD{onRegister: func(*fakeMR) error { return refused }}
 	c := openCache(t, pd, Config{})
-	_, err = c.Acquire(nil, 0)
+	_, err := c.Acquire(nil, 0)
+	require.ErrorIs(t, err, uverbs.ErrInvalid)
 	require.ErrorContains(t, err, "empty")
 	_, err = c.Acquire(make([]byte, 8), 0)
 	require.ErrorIs(t, err, refused)

@@ -2,7 +2,10 @@ package mrcache
 
 import (
 	"errors"
+	"fmt"
 	"net"
+
+	"github.com/goverbs/goverbs/uverbs"
 )
 
 var (
@@ -15,7 +18,7 @@ var (
 	// ErrUnknownCookie means that a notifier has no watch or unread event under a cookie.
 	ErrUnknownCookie = errors.New("unknown cookie")
 
-	errEmpty = errors.New("the buffer is empty")
+	errEmpty = fmt.Errorf("%w: the buffer is empty", uverbs.ErrInvalid)
 )
 
 type closedError struct{}

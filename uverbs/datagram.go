@@ -47,6 +47,9 @@ func (c *Completion) SentFrom(ah *AH) bool {
 // received into buf. With [Completion.SourceQP] it makes a [Dest].
 func (qp *QP) ReplyPath(c *Completion, buf []byte) (path Path, err error) {
 	err = qp.change("find reply path", false, func() error {
+		if c == nil {
+			return faultf(ErrInvalid, "the completion is nil")
+		}
 		path = Path{Port: qp.port, LID: c.raw.SourceLID, ServiceLevel: c.raw.SL, PathBits: c.raw.PathBits}
 		h, global := c.header(buf)
 		switch {

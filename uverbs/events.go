@@ -104,8 +104,10 @@ func (l *listeners) add(q *eventq.Queue[Event], name string) error {
 		return nil
 	}
 	source, err := q.Bind(name)
-	if err != nil {
-		return err
+	if errors.Is(err, eventq.ErrClosed) {
+		return explainf(ErrClosed, err, "the queue is closed")
+	} else if err != nil {
+		return explainf(ErrInvalid, err, "the queue is unusable")
 	}
 	if l.sources == nil {
 		l.sources = map[*eventq.Queue[Event]]*eventq.Source[Event]{}

@@ -92,6 +92,9 @@ func (d *Device) enter(objects ...*object) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, o := range objects {
+		if o.dev == nil {
+			return errZeroObject
+		}
 		if o.dev != d {
 			return faultf(ErrInvalid, "an argument was not made from this Device; objects of two Devices do not mix")
 		}
@@ -155,7 +158,14 @@ func produce[T any](d *Device, op string, f func() (T, error), objects ...*objec
 	return result, nil
 }
 
-func (o *object) closedFault() error { return faultf(ErrClosed, "%s is closed", o.self) }
+var errZeroObject = faultf(ErrInvalid, "an argument is a zero value, where an object that was made from a Device is needed")
+
+func (o *object) closedFault() error {
+	if o.dev == nil {
+		return errZeroObject
+	}
+	return faultf(ErrClosed, "%s is closed", o.self)
+}
 
 func (o *object) close() error {
 	d := o.dev

@@ -25,13 +25,14 @@ type Buffer struct {
 // NewPool cuts mr into as many buffers of size bytes as fit. It needs no
 // closing: the buffers end with the MR.
 func NewPool(mr *MR, size int) (*Pool, error) {
-	if mr == nil {
-		return nil, failure("create", subject("pool"), faultf(ErrInvalid, "the MR is nil"))
+	if mr == nil || mr.object.dev == nil {
+		return nil, failure("create", subject("pool"), faultf(ErrInvalid, "the MR is nil or a zero value"))
 	}
-	if err := inRange("the buffer size", size, mr.Len()/math.MaxInt32+1, mr.Len()); err != nil {
-		return nil, failure("create pool", mr, err)
+	total := mr.Len()
+	if err := mr.object.do("create pool", func() error { return inRange("the buffer size", size, total/math.MaxInt32+1, total) }); err != nil {
+		return nil, err
 	}
-	count := mr.Len() / size
+	count := total / size
 	p := &Pool{mr: mr, size: size, free: make([]int32, count), uses: make([]uint32, count)}
 	for i := range p.free {
 		p.free[i] = int32(count - 1 - i)

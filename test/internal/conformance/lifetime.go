@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/eventq"
 	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
@@ -26,6 +27,7 @@ func lifetimeTests() []test {
 		on(0, "EachCloseReleases", lifetimeReleases),
 		on(uverbs.FeatureWrite, "CloseUnderTraffic", lifetimeCloseUnderTraffic),
 		on(0, "TwoDevicesDoNotMix", lifetimeTwoDevices),
+		on(0, "ZeroValues", lifetimeZeroValues),
 	}
 }
 
@@ -100,7 +102,7 @@ func lifetimeUseAfterClose(e *env, closeAll func(*kit) error) {
 		rig.Err(k.QP.Endpoint()), rig.Err(k.QP.Query()), rig.Err(k.QP.Drain(ctx)), k.QP.Reset(), k.QP.Activate(),
 		k.QP.Connect(own, uverbs.ConnectOptions{}), k.QP.Modify(uverbs.QPAttr{}), k.QP.Join(uverbs.Path{}),
 		rig.Err(k.SendCQ.Poll(cs)), rig.Err(k.SendCQ.Wait(ctx, cs)), rig.Err(k.SendCQ.Next(ctx)), k.SendCQ.Resize(8),
-		k.mr.Reregister(uverbs.MRChange{}), k.mr.Prefetch(0, 1),
+		k.mr.Reregister(uverbs.MRChange{}), k.mr.Prefetch(0, 1), rig.Err(uverbs.NewPool(k.mr, 1)),
 		rig.Err(k.PD.Alloc(1, 0)), rig.Err(k.PD.CreateAH(own.Path())), rig.Err(k.PD.AllocMW(uverbs.MWType1)),
 		rig.Err(k.PD.CreateSRQ(uverbs.SRQConfig{})), rig.Err(e.a.PD.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: k.SendCQ})),
 	}
@@ -161,4 +163,23 @@ func lifetimeTwoDevices(e *env) {
 	rig.Refused(e, rig.Err(e.a.PD.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: foreign})), uverbs.ErrInvalid, "Device")
 	require.NoError(e, foreign.Close())
 	require.NoError(e, e.a.PD.Close())
+}
+
+// An argument that no device made is refused.
+func lifetimeZeroValues(e *env) {
+	x, _ := rig.Pair(e.a, e.b, uverbs.QPConfig{Type: uverbs.UD})
+	for _, err := range []error{
+		rig.Err(x.PD.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: new(uverbs.CQ)})),
+		rig.Err(x.PD.RegisterDeviceMemory(new(uverbs.DeviceMemory), 0, 1, 0)),
+		x.Alloc(1, 0).Reregister(uverbs.MRChange{PD: new(uverbs.PD)}),
+		x.Try(func(b uverbs.Batch) { b.To(uverbs.Dest{AH: new(uverbs.AH)}) }),
+		x.Dev.Notify(new(eventq.Queue[uverbs.Event])),
+		rig.Err(uverbs.NewPool(new(uverbs.MR), 1)),
+	} {
+		rig.Refused(e, err, uverbs.ErrInvalid, "zero")
+	}
+	for _, err := range []error{x.Dev.Notify(nil), rig.Err(uverbs.NewPool(nil, 1)), rig.Err(x.QP.ReplyPath(nil, nil))} {
+		rig.Refused(e, err, uverbs.ErrInvalid, "nil")
+	}
+	x.Ping()
 }
