@@ -16,6 +16,7 @@ const (
 	AccessRemoteAtomic Access = abi.AccessRemoteAtomic
 
 	// AccessFlushVisible and AccessFlushPersistent allow a peer's Batch.Flush.
+	// The latter is for persistent memory only.
 	AccessFlushVisible    Access = abi.AccessFlushGlobal
 	AccessFlushPersistent Access = abi.AccessFlushPersistent
 

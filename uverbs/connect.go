@@ -91,6 +91,10 @@ func (qp *QP) checkPeer(peer *Endpoint, opts ConnectOptions) error {
 		return faultf(ErrInvalid, "the peer's QP is of type %s, and must be %s", peer.Type, wanted)
 	case !peer.GID.IsValid() && peer.LID == 0:
 		return faultf(ErrInvalid, "the peer's Endpoint has neither GID nor LID")
+	case peer.GID.IsMulticast():
+		return faultf(ErrInvalid, "the peer's GID %s is a group's, which only UD can reach", peer.GID)
+	case peer.QP == 0:
+		return faultf(ErrInvalid, "the peer's Endpoint has no QP number")
 	case opts.MaxReads.Or(0) > peer.MaxInboundReads.Or(opts.MaxReads.Or(0)):
 		return faultf(ErrInvalid, "MaxReads is %d, and the peer serves %d at once", opts.MaxReads.value, peer.MaxInboundReads.value)
 	}

@@ -82,6 +82,8 @@ func (r *FlowRule) check(kind QPType) error {
 		return faultf(ErrInvalid, "only a RawPacket QP takes flows")
 	case r.SrcMAC != nil && len(r.SrcMAC) != macSize, r.DstMAC != nil && len(r.DstMAC) != macSize:
 		return faultf(ErrInvalid, "a MAC address must have %d bytes", macSize)
+	case r.SrcIP.IsValid() != r.SrcIP.Addr().IsValid(), r.DstIP.IsValid() != r.DstIP.Addr().IsValid():
+		return faultf(ErrInvalid, "the length of the prefix SrcIP or DstIP does not fit its address")
 	case r.SrcIP.IsValid() && r.DstIP.IsValid() && r.SrcIP.Addr().Is4() != r.DstIP.Addr().Is4():
 		return faultf(ErrInvalid, "SrcIP %s and DstIP %s are of different IP versions", r.SrcIP, r.DstIP)
 	case r.Protocol != 0 && r.Protocol != TCP && r.Protocol != UDP:

@@ -3,6 +3,7 @@ package uverbs
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -80,6 +81,20 @@ func (w sourceWish) admits(g GID) bool {
 		(!w.peer.IsValid() || g.Type == GIDInfiniBand || g.Addr.Is4() == plain(w.peer).Is4())
 }
 
+// filter returns the GIDs that the wish admits and that a path can name, which
+// has eight bits for the index where rxe's table has ten.
+func (w sourceWish) filter(all []GID) ([]GID, error) {
+	admitted := slices.DeleteFunc(slices.Clone(all), func(g GID) bool { return !w.admits(g) })
+	if len(admitted) == 0 {
+		return nil, faultf(ErrUnreachable, "the device has no address that %s; it has %s", w, listGIDs(all))
+	}
+	first := admitted[0]
+	if admitted = slices.DeleteFunc(admitted, func(g GID) bool { return g.Index > math.MaxUint8 }); len(admitted) == 0 {
+		return nil, faultf(ErrNotSupported, "the address %s has GID index %d, and the kernel sends only from the first 256", first.Addr, first.Index)
+	}
+	return admitted, nil
+}
+
 func (w sourceWish) String() string {
 	var parts []string
 	if w.port != 0 {
@@ -104,9 +119,9 @@ func (d *Device) chooseSource(w sourceWish) (GID, error) {
 	if err != nil {
 		return GID{}, err
 	}
-	admitted := slices.DeleteFunc(slices.Clone(all), func(g GID) bool { return !w.admits(g) })
-	if len(admitted) == 0 {
-		return GID{}, faultf(ErrUnreachable, "the device has no address that %s; it has %s", w, listGIDs(all))
+	admitted, err := w.filter(all)
+	if err != nil {
+		return GID{}, err
 	}
 	var routed netip.Addr
 	if w.peer.IsValid() && slices.ContainsFunc(admitted, func(g GID) bool { return g.Addr != admitted[0].Addr }) {

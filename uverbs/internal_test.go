@@ -28,6 +28,23 @@ func TestBestSource(t *testing.T) {
 	assert.Equal(t, 1, bestSource(table[:4], netip.Addr{}, addr("fe80::2")).Index)
 }
 
+func TestSourceIndexIsNeverTruncated(t *testing.T) {
+	table := []GID{{Addr: netip.MustParseAddr("192.0.2.1"), Index: 255}, {Addr: netip.MustParseAddr("192.0.2.2"), Index: 256}}
+	usable, err := sourceWish{}.filter(table)
+	require.NoError(t, err)
+	assert.Equal(t, table[:1], usable)
+	_, err = sourceWish{addr: table[1].Addr}.filter(table)
+	require.ErrorContains(t, err, "192.0.2.2 has GID index 256")
+}
+
+// Taken as absent, such a prefix would match every packet.
+func TestFlowRuleRefusesABadPrefix(t *testing.T) {
+	bad := netip.PrefixFrom(netip.MustParseAddr("192.0.2.0"), 33)
+	require.NoError(t, new(FlowRule).check(RawPacket))
+	require.ErrorIs(t, (&FlowRule{SrcIP: bad}).check(RawPacket), ErrInvalid)
+	require.ErrorIs(t, (&FlowRule{DstIP: bad}).check(RawPacket), ErrInvalid)
+}
+
 func TestTransitionsNameTheAttribute(t *testing.T) {
 	const toRTR = maskPeer | maskResponder
 	require.NoError(t, checkTransition(RC, StateInit, StateRTR, toRTR|maskAccess))

@@ -13,6 +13,7 @@ const (
 	defaultHopLimit = 64
 	maxFlowLabel    = 1<<20 - 1
 	maxServiceLevel = 15
+	maxPathBits     = 1<<7 - 1
 )
 
 // A Path is the way to a peer's port. On Ethernet and EFA, GID alone is enough;
@@ -44,6 +45,7 @@ func (d *Device) resolve(p Path) (path kernel.Path, source GID, err error) {
 		inRange("Port", p.Port, 0, d.attr.Ports),
 		inRange("FlowLabel", int(p.FlowLabel), 0, maxFlowLabel),
 		inRange("ServiceLevel", int(p.ServiceLevel), 0, maxServiceLevel),
+		inRange("PathBits", int(p.PathBits), 0, maxPathBits),
 	); err != nil {
 		return path, source, err
 	}
@@ -54,6 +56,8 @@ func (d *Device) resolve(p Path) (path kernel.Path, source GID, err error) {
 		}
 		if d.links[path.Port-1].globalOnly {
 			err = faultf(ErrInvalid, "the peer has no GID, and port %d needs one on every path", path.Port)
+		} else if p.LID == 0 {
+			err = faultf(ErrInvalid, "the path has neither GID nor LID")
 		}
 		return path, source, err
 	}

@@ -35,6 +35,8 @@ func (c MRConfig) memory() (buf, mapping []byte, err error) {
 	switch {
 	case len(c.Buffer) == 0 && c.Size == 0:
 		return nil, nil, errEmptyMemory
+	case iova+uint64(max(c.Size, len(c.Buffer), 1)-1) < iova:
+		return nil, nil, faultf(ErrOutOfRange, "%d bytes at IOVA %#x do not fit the address space", max(c.Size, len(c.Buffer)), iova)
 	case c.Buffer == nil:
 		return allocate(c.Size, lead, placed, c.Placement)
 	case c.Size != 0 || c.Placement != OnHeap:
@@ -119,6 +121,8 @@ func (d *Device) explainRegister(err error, spec kernel.MRSpec) error {
 		return explainf(ErrInvalid, err, "the memory is not all mapped and writable, or is a shared mapping of a file on disk; register read-only memory without any write access")
 	case errors.Is(err, syscall.EFAULT):
 		return explainf(ErrInvalid, err, "the memory is not all mapped and readable")
+	case errors.Is(err, syscall.EINVAL) && Access(spec.Access)&AccessFlushPersistent != 0:
+		return explainf(ErrInvalid, err, "AccessFlushPersistent needs persistent memory, such as a mapping of a DAX device")
 	case spec.Length > d.attr.MaxMRSize:
 		return explainf(ErrInvalid, err, "the memory has %d bytes, and the limit is %d", spec.Length, d.attr.MaxMRSize)
 	}

@@ -73,6 +73,7 @@ func (d *Device) createQP(cfg QPConfig, pd *PD, domain *XRCDomain) (*QP, error) 
 		if err := qp.create(qp.spec(port, domain)); err != nil {
 			return nil, err
 		}
+		port.MTU = cfg.MTU // the limit of a datagram
 		qp.sender.init(qp, port)
 		qp.receiver.init(qp, pd, qp.handle.RecvQueue(), cfg.RecvDepth, cfg.MaxRecvSGE)
 		if err := qp.initialize(); err != nil {

@@ -163,6 +163,8 @@ func connectRefused(e *env) {
 	other.Type = uverbs.UC
 	rig.Refused(e, x.QP.Connect(other, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "UC")
 	rig.Refused(e, x.QP.Connect(uverbs.Endpoint{}, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "GID")
+	rig.Refused(e, x.QP.Connect(uverbs.Endpoint{GID: other.GID}, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "no QP number")
+	rig.Refused(e, x.QP.Connect(uverbs.Endpoint{GID: groupFor(e, x).GID, QP: other.QP}, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "group")
 	rig.Refused(e, x.QP.Activate(), uverbs.ErrInvalid, "Connect")
 	rig.Connect(x, y, uverbs.ConnectOptions{})
 	rig.Refused(e, x.QP.Connect(y.Endpoint(), uverbs.ConnectOptions{}), uverbs.ErrState, "Reset")

@@ -64,6 +64,8 @@ func datagramRefused(e *env) {
 	huge := x.Alloc(max(largestMessage(e, x), min(port(e, x).MaxMessageSize, 16<<10))+1, 0)
 	if e.has(uverbs.FeatureRC) { // EFA's datagrams may exceed the MTU that it reports
 		huge = x.Alloc(port(e, x).MTU+1, 0)
+		capped, _ := e.pair(uverbs.QPConfig{MTU: 256})
+		rig.Refused(e, capped.Try(func(b uverbs.Batch) { b.Send(1, 0, huge.Section(0, 257)) }), uverbs.ErrInvalid, "MTU", "256")
 	}
 	rig.Refused(e, x.Try(func(b uverbs.Batch) { b.Send(1, 0, huge.Local()) }), uverbs.ErrInvalid, "MTU")
 	rig.Refused(e, x.QP.Connect(y.Endpoint(), uverbs.ConnectOptions{}), uverbs.ErrInvalid, "Activate")
@@ -71,6 +73,8 @@ func datagramRefused(e *env) {
 		"Port":         {GID: y.Endpoint().GID, Port: x.Dev.Attributes().Ports + 1},
 		"FlowLabel":    {GID: y.Endpoint().GID, FlowLabel: 1 << 20},
 		"ServiceLevel": {GID: y.Endpoint().GID, ServiceLevel: 16},
+		"PathBits":     {GID: y.Endpoint().GID, PathBits: 128},
+		"GID":          {},
 	} {
 		rig.Refused(e, rig.Err(x.PD.CreateAH(path)), uverbs.ErrInvalid, word)
 	}

@@ -236,9 +236,13 @@ func memoryRefused(e *env) {
 		{rig.Err(pd.Register(buf, uverbs.AccessZeroBased)), "ZeroBased"},
 		{rig.Err(pd.Register(guarded, uverbs.AccessLocalWrite)), "mapped"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Buffer: buf, Size: 64})), "Size"},
+		{rig.Err(pd.CreateMR(uverbs.MRConfig{Size: 64, IOVA: uverbs.Set[uint64](math.MaxUint64 - 62)})), "IOVA"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Size: 64, Placement: 9})), "Placement"},
 	} {
 		rig.Refused(e, c.err, uverbs.ErrInvalid, c.word, e.target.Device)
+	}
+	if e.has(uverbs.FeatureFlush) {
+		rig.Refused(e, rig.Err(pd.Register(buf, uverbs.AccessFlushPersistent)), uverbs.ErrInvalid, "persistent memory")
 	}
 	rig.Same(e, rig.Pattern(1, 64), buf)
 	require.Equal(e, pinned, guest.PinnedKiB(e))
