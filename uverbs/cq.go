@@ -70,12 +70,12 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 		if cq.ring, err = d.provider.CreateCQ(spec); err != nil {
 			return nil, explainRings(err, cfg.Depth)
 		}
-		if spec.Channel == nil {
-			cq.timer = time.AfterFunc(pollInterval, cq.wake)
-		}
 		cq.depth.Store(int64(cq.ring.Depth()))
 		cq.waiters.ready = make(chan struct{}, 1)
 		cq.backlog.entries = make([]driver.Completion, 0, 1)
+		if spec.Channel == nil {
+			cq.timer = time.AfterFunc(pollInterval, cq.wake) // last, since it may fire at once
+		}
 		cq.object.adopt()
 		return cq, nil
 	})
