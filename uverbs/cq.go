@@ -2,9 +2,11 @@ package uverbs
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/goverbs/goverbs/internal/driver"
@@ -68,7 +70,7 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 		}
 		var err error
 		if cq.ring, err = d.provider.CreateCQ(spec); err != nil {
-			return nil, explainRings(err, cfg.Depth)
+			return nil, d.explainRings(err, cfg.Depth)
 		}
 		cq.depth.Store(int64(cq.ring.Depth()))
 		cq.waiters.ready = make(chan struct{}, 1)
@@ -81,10 +83,15 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 	})
 }
 
-// explainRings is explainMemlock for a ring of so many entries, which devices
-// other than rxe pin.
-func explainRings(err error, entries int) error {
-	return explainMemlock(err, uint64(roundUp(entries*cacheLine, os.Getpagesize())), 0)
+// explainRings words a lack of memory for rings of so many entries.
+func (d *Device) explainRings(err error, entries int) error {
+	if !d.traits.UnpinnedRings {
+		err = explainMemlock(err, uint64(roundUp(entries*cacheLine, os.Getpagesize())), 0)
+	}
+	if errors.Is(err, syscall.ENOMEM) && !errors.Is(err, ErrMemlock) {
+		return explainf(err, err, "there is no room for rings of %d entries; ask for less depth, or with very many queues raise vm.max_map_count", entries)
+	}
+	return err
 }
 
 func (d *Device) checkCQConfig(cfg *CQConfig) error {
@@ -199,7 +206,7 @@ func (cq *CQ) Resize(depth int) error {
 			return faultf(ErrInvalid, "the depth is %d, and %d completions wait to be polled", depth, held)
 		}
 		if err := cq.ring.Resize(depth); err != nil {
-			return explainRings(err, depth)
+			return cq.dev.explainRings(err, depth)
 		}
 		cq.depth.Store(int64(cq.ring.Depth()))
 		return nil

@@ -138,9 +138,15 @@ func explainMemlock(err error, asked, slack uint64) error {
 	}
 	limit, limited := kernel.MemlockLimit()
 	pinned := kernel.PinnedBytes()
-	if !limited || kernel.MayExceedMemlock() && pinned+asked+slack <= limit {
+	verdict := "exceed"
+	if pinned+asked+slack <= limit {
+		// The device may pin more than was reckoned, or another thread has just unpinned.
+		verdict = "have probably hit"
+		limited = limited && !kernel.MayExceedMemlock()
+	}
+	if !limited {
 		return err
 	}
-	return explainf(ErrMemlock, err, "%d bytes asked and %d pinned already exceed the memlock limit of %d (whole pages count); "+
-		"raise it with `ulimit -l`, LimitMEMLOCK= under systemd or `--ulimit memlock=-1` in Docker, or grant CAP_IPC_LOCK", asked, pinned, limit)
+	return explainf(ErrMemlock, err, "%d bytes asked and %d pinned already %s the memlock limit of %d (whole pages count); "+
+		"raise it with `ulimit -l`, LimitMEMLOCK= under systemd or `--ulimit memlock=-1` in Docker, or grant CAP_IPC_LOCK", asked, pinned, verdict, limit)
 }

@@ -133,7 +133,7 @@ func (qp *QP) create(spec driver.QPSpec) (err error) {
 	case errors.Is(err, syscall.EPERM) && qp.config.Type == RawPacket:
 		return explainf(err, err, "a RawPacket QP needs the capability CAP_NET_RAW; run as root or grant it with `setcap cap_net_raw+ep`")
 	case err != nil:
-		return explainRings(err, qp.config.SendDepth+qp.config.RecvDepth)
+		return d.explainRings(err, qp.config.SendDepth+qp.config.RecvDepth)
 	}
 	if ring, ok := qp.handle.SendQueue().(llq.Sender); ok {
 		ring.Stage(&qp.sender.staging)

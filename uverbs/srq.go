@@ -47,7 +47,7 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (*SRQ, error) {
 		srq := &SRQ{cq: cfg.CQ}
 		srq.object = d.newObject(srq, rankSRQ)
 		if err := srq.create(pd, &cfg); err != nil {
-			return nil, explainRings(err, cfg.Depth)
+			return nil, d.explainRings(err, cfg.Depth)
 		}
 		srq.receiver.init(srq, pd, srq.handle, cfg.Depth, cfg.MaxSGE)
 		srq.receiver.open.Store(true)

@@ -82,6 +82,9 @@ type Info struct {
 	// NoLastReceiveEvent says that a QP on an SRQ may enter the error state
 	// without that event, and has then taken its last receive.
 	NoLastReceiveEvent bool
+
+	// UnpinnedRings says that rings do not count toward the memlock limit.
+	UnpinnedRings bool
 }
 
 // A PD is a protection domain.

@@ -129,6 +129,16 @@ func Unmap(b []byte) {
 	}
 }
 
+// MemoryBytes returns the size of memory and swap together, or zero if the
+// kernel does not say. It needs no /proc.
+func MemoryBytes() uint64 {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) != nil {
+		return 0
+	}
+	return (info.Totalram + info.Totalswap) * uint64(info.Unit)
+}
+
 // MemlockLimit returns RLIMIT_MEMLOCK, and false if there is no limit.
 func MemlockLimit() (bytes uint64, limited bool) {
 	var limit unix.Rlimit

@@ -29,6 +29,9 @@ func MapHuge(int) ([]byte, error) { return nil, errPlatform }
 // Unmap has nothing to release on this platform.
 func Unmap([]byte) {}
 
+// MemoryBytes does not know on this platform.
+func MemoryBytes() uint64 { return 0 }
+
 // MemlockLimit knows no limit on this platform.
 func MemlockLimit() (bytes uint64, limited bool) { return 0, false }
 

@@ -13,12 +13,6 @@ func PinnedBytes() uint64 { return procBytes("/proc/self/status", "VmPin:") }
 // HugePageSize returns the size of the default huge page, or zero if there is none.
 func HugePageSize() int { return int(procBytes("/proc/meminfo", "Hugepagesize:")) }
 
-// MemoryBytes returns the size of memory and swap together, or zero if the
-// kernel does not say.
-func MemoryBytes() uint64 {
-	return procBytes("/proc/meminfo", "MemTotal:") + procBytes("/proc/meminfo", "SwapTotal:")
-}
-
 // procBytes reads a line of the form "Label:  123 kB".
 func procBytes(path, label string) uint64 {
 	text, _ := os.ReadFile(path)

@@ -52,6 +52,7 @@ func open(k *kernel.Context) (driver.Device, error) {
 		Context: context, Attr: attr, Features: features,
 		MaxInline:          int(attr.Base.MaxSGE) * sgeSize, // inline data takes the place of the list
 		NoLastReceiveEvent: true,                            // Linux 6.1 never raises it
+		UnpinnedRings:      true,
 	}}, nil
 }
 

@@ -90,6 +90,16 @@ func TestMemlockZero(t *testing.T) {
 	})
 }
 
+// rxe does not pin its rings, so the limit is not why one is refused.
+func TestRingIsNotBlamedOnMemlock(t *testing.T) {
+	underMemlock(t, 0, func(h *rig.Host) {
+		a := h.Dev.Attributes()
+		err := rig.Err(h.PD.CreateQP(uverbs.QPConfig{SendCQ: h.CQ(uverbs.CQConfig{}), SendDepth: a.MaxQPDepth, MaxInline: a.MaxInline}))
+		rig.Refused(t, err, unix.ENOMEM, "less depth")
+		require.NotErrorIs(t, err, uverbs.ErrMemlock)
+	})
+}
+
 // What root has opened goes on working for the user that it becomes.
 func TestSetuid(t *testing.T) {
 	guest.Require(t)
