@@ -29,6 +29,6 @@ func ExampleNotifier() {
 		log.Panic(err)
 	}
 	event, _ := n.Read()
-	fmt.Println(event.Cookie, event.Kind, event.Len)
+	fmt.Println(event.Cookie, event.Type, event.Len)
 	// Output: 7 unmapped 65536
 }

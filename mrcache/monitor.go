@@ -30,7 +30,7 @@ type monitor struct {
 // change is one event of the kernel's.
 type change struct {
 	span
-	kind    Kind
+	kind    EventType
 	movedTo uintptr
 }
 
@@ -86,13 +86,13 @@ func (m *monitor) drain() {
 func (m *monitor) deliver(c change) {
 	var movedTo span
 	switch c.kind {
-	case Discarded:
+	case EventDiscarded:
 		m.discarded.add(c.span)
-	case Moved:
+	case EventMoved:
 		// The kernel's registration travels with the pages.
 		movedTo = span{c.movedTo, c.movedTo + c.len()}
 		m.discarded.remove(c.span)
-	case Unmapped:
+	case EventUnmapped:
 		m.discarded.remove(c.span)
 	}
 	hit := m.watches.overlapping(c.span)
@@ -102,7 +102,7 @@ func (m *monitor) deliver(c change) {
 		w.notifier.fire(w, c)
 		ended.add(w.pages())
 	}
-	if c.kind == Unmapped {
+	if c.kind == EventUnmapped {
 		ended.remove(c.span)
 	}
 	if movedTo.len() > 0 {

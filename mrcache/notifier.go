@@ -10,32 +10,33 @@ import (
 // Cookie is the caller's name for a watch.
 type Cookie uint64
 
-// Kind says what happened to watched memory.
-type Kind uint8
+// An EventType says what happened to watched memory.
+type EventType uint8
 
-// The kinds of [Event].
+// The types of [Event].
 const (
-	Unmapped  Kind = iota + 1 // munmap, a shrinking mremap, or MAP_FIXED over it
-	Moved                     // mremap to another address
-	Discarded                 // madvise with MADV_DONTNEED, MADV_FREE or MADV_REMOVE
+	EventUnmapped  EventType = iota + 1 // munmap, a shrinking mremap, or MAP_FIXED over it
+	EventMoved                          // mremap to another address
+	EventDiscarded                      // madvise with MADV_DONTNEED, MADV_FREE or MADV_REMOVE
 )
 
-func (k Kind) String() string {
-	switch k {
-	case Unmapped:
+// String says what happened.
+func (t EventType) String() string {
+	switch t {
+	case EventUnmapped:
 		return "unmapped"
-	case Moved:
+	case EventMoved:
 		return "moved"
-	case Discarded:
+	case EventDiscarded:
 		return "discarded"
 	}
-	return fmt.Sprintf("Kind(%d)", uint8(k))
+	return fmt.Sprintf("EventType(%d)", uint8(t))
 }
 
 // Event reports the first change to a watched buffer, which ends the watch.
 type Event struct {
 	Cookie      Cookie
-	Kind        Kind
+	Type        EventType
 	Offset, Len int // the part of the buffer that this change touched
 }
 
@@ -260,7 +261,7 @@ func (n *Notifier) trust(s span) {
 // fire queues the event of w, which the monitor has let go of.
 func (n *Notifier) fire(w *watch, c change) {
 	part := w.intersect(c.span)
-	w.event.Kind, w.event.Offset, w.event.Len = c.kind, int(part.start-w.start), int(part.len())
+	w.event.Type, w.event.Offset, w.event.Len = c.kind, int(part.start-w.start), int(part.len())
 	w.queued = n.events.PushBack(w)
 	n.wakeWaiters()
 }

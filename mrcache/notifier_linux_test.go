@@ -84,14 +84,14 @@ func TestNotifierSeesEachChange(t *testing.T) {
 	}
 	for name, tc := range map[string]struct {
 		change func([]byte) error
-		kind   Kind
+		kind   EventType
 	}{
-		"munmap":           {func(b []byte) error { return unix.MunmapPtr(pointer(b), uintptr(len(b))) }, Unmapped},
-		"MAP_FIXED":        {replace, Unmapped},
-		"MADV_DONTNEED":    {func(b []byte) error { return unix.Madvise(b, unix.MADV_DONTNEED) }, Discarded},
-		"MADV_FREE":        {func(b []byte) error { return unix.Madvise(b, unix.MADV_FREE) }, Discarded},
-		"mremap":           {move(0), Moved},
-		"MREMAP_DONTUNMAP": {move(unix.MREMAP_DONTUNMAP), Moved},
+		"munmap":           {func(b []byte) error { return unix.MunmapPtr(pointer(b), uintptr(len(b))) }, EventUnmapped},
+		"MAP_FIXED":        {replace, EventUnmapped},
+		"MADV_DONTNEED":    {func(b []byte) error { return unix.Madvise(b, unix.MADV_DONTNEED) }, EventDiscarded},
+		"MADV_FREE":        {func(b []byte) error { return unix.Madvise(b, unix.MADV_FREE) }, EventDiscarded},
+		"mremap":           {move(0), EventMoved},
+		"MREMAP_DONTUNMAP": {move(unix.MREMAP_DONTUNMAP), EventMoved},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n, buf := openNotifier(t), mapPages(t, 4)
@@ -103,12 +103,12 @@ func TestNotifierSeesEachChange(t *testing.T) {
 
 			require.NoError(t, tc.change(buf[page:2*page]))
 			assert.NotEqual(t, before, n.Changes())
-			assert.Equal(t, []Event{{Cookie: 1, Kind: tc.kind, Offset: page - 10, Len: page}}, readAll(n))
+			assert.Equal(t, []Event{{Cookie: 1, Type: tc.kind, Offset: page - 10, Len: page}}, readAll(n))
 			assert.False(t, kernelWatches(t, buf), "the watch has ended")
 			assert.False(t, kernelWatches(t, elsewhere))
 
 			require.NoError(t, replace(buf[2*page:3*page]))
-			assert.Equal(t, []Event{{Cookie: 2, Kind: Unmapped, Len: page - 1}}, readAll(n))
+			assert.Equal(t, []Event{{Cookie: 2, Type: EventUnmapped, Len: page - 1}}, readAll(n))
 		})
 	}
 }

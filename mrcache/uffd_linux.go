@@ -129,11 +129,11 @@ func (u *uffd) read() (change, bool) {
 		case errno != 0:
 			return change{}, false
 		case m.event == uffdEventUnmap:
-			return change{kind: Unmapped, span: span{m.arg[0], m.arg[1]}}, true
+			return change{kind: EventUnmapped, span: span{m.arg[0], m.arg[1]}}, true
 		case m.event == uffdEventRemove:
-			return change{kind: Discarded, span: span{m.arg[0], m.arg[1]}}, true
+			return change{kind: EventDiscarded, span: span{m.arg[0], m.arg[1]}}, true
 		case m.event == uffdEventRemap:
-			return change{kind: Moved, span: span{m.arg[0], m.arg[0] + m.arg[2]}, movedTo: m.arg[1]}, true
+			return change{kind: EventMoved, span: span{m.arg[0], m.arg[0] + m.arg[2]}, movedTo: m.arg[1]}, true
 		}
 	}
 }

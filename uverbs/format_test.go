@@ -3,6 +3,7 @@ package uverbs_test
 import (
 	"encoding"
 	"encoding/hex"
+	"fmt"
 	"math"
 	"net/netip"
 	"strings"
@@ -145,3 +146,7 @@ func fuzzForms[T any, P storable[T]](f *testing.F, binary, text string) {
 func FuzzEndpoint(f *testing.F) { fuzzForms[uverbs.Endpoint](f, endpointBinaryV1, endpointTextV1) }
 
 func FuzzRemote(f *testing.F) { fuzzForms[uverbs.Remote](f, remoteBinaryV1, remoteTextV1) }
+
+func TestOptionalPrintsItsValue(t *testing.T) {
+	assert.Contains(t, fmt.Sprintf("%+v", uverbs.QPAttr{State: uverbs.Set(uverbs.StateRTS)}), "{State:RTS Port:absent ")
+}

@@ -1,5 +1,7 @@
 package uverbs
 
+import "fmt"
+
 // An Optional is a value or its absence, for fields in which zero means
 // something. The zero Optional is absent.
 type Optional[T any] struct {
@@ -19,4 +21,12 @@ func (o Optional[T]) Or(fallback T) T {
 		return o.value
 	}
 	return fallback
+}
+
+// String formats the value, or returns "absent".
+func (o Optional[T]) String() string {
+	if !o.present {
+		return "absent"
+	}
+	return fmt.Sprintf("%+v", o.value)
 }

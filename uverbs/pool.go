@@ -43,8 +43,8 @@ func NewPool(mr *MR, size int) (*Pool, error) {
 // Cap returns the number of buffers.
 func (p *Pool) Cap() int { return len(p.uses) }
 
-// Free returns the number of buffers that Get can still return.
-func (p *Pool) Free() int {
+// Available returns the number of buffers that Get can still return.
+func (p *Pool) Available() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return len(p.free)

@@ -257,7 +257,7 @@ func memoryPool(e *env) {
 	for buf, ok := pool.Get(); ok; buf, ok = pool.Get() {
 		y.Recv(buf.ID(), buf.Local())
 	}
-	require.Equal(e, []int{count, 0}, []int{pool.Cap(), pool.Free()})
+	require.Equal(e, []int{count, 0}, []int{pool.Cap(), pool.Available()})
 	x.Post(func(b uverbs.Batch) {
 		for i := range uint32(count) {
 			b.SendImmInline(0, i, 0, rig.Pattern(uint64(i), size))
@@ -271,5 +271,5 @@ func memoryPool(e *env) {
 		require.NoError(e, pool.Put(buf))
 		rig.Refused(e, pool.Put(buf), uverbs.ErrInvalid, "put back before")
 	}
-	require.Equal(e, count, pool.Free())
+	require.Equal(e, count, pool.Available())
 }
