@@ -31,6 +31,9 @@ func (r Region) Local() uverbs.Local {
 	if !r.held() {
 		return uverbs.Local{}.Section(0, r.len)
 	}
+	if whole := r.entry.local; r.len == whole.Len() {
+		return whole // Section would look at the MR, which in a large cache is a trip to memory
+	}
 	return r.entry.local.Section(r.offset, r.len)
 }
 
