@@ -46,7 +46,7 @@ type Event struct {
 //
 // It sees munmap, mremap, MAP_FIXED and madvise in this process. It cannot see
 // shared memory lose pages through its file (ftruncate, a punched hole) or
-// through another process, nor shmdt.
+// through another process, nor shmdt, SHM_REMAP or MADV_GUARD_INSTALL.
 //
 // The changing thread sleeps until a goroutine has taken note. Never change
 // watched memory through [syscall.RawSyscall], which can keep that goroutine
