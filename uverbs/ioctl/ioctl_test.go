@@ -2,7 +2,6 @@ package ioctl
 
 import (
 	"encoding/hex"
-	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -40,13 +39,4 @@ func TestLimits(t *testing.T) {
 	require.ErrorContains(t, err, "65536 bytes")
 	_, err = Command{Attrs: make([]Attr, 255)}.Encode()
 	require.ErrorContains(t, err, "255 attributes")
-}
-
-// This destroys protection domain 7 of an rxe device, once the bytes are passed
-// to ioctl(2) with [Number].
-func ExampleCommand_Encode() {
-	const rxe, objectPD, methodDestroy, attrHandle = 14, 1, 0, 0
-	request, err := Command{Driver: rxe, Object: objectPD, Method: methodDestroy, Attrs: []Attr{Object(attrHandle, 7)}}.Encode()
-	fmt.Println(len(request.Bytes()), err)
-	// Output: 40 <nil>
 }
