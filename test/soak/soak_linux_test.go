@@ -9,9 +9,11 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,26 +35,31 @@ var (
 // A fault ends a round, or tries to.
 type fault struct {
 	name   string
-	fatal  bool // traffic may fail from then on
 	inject func(t *testing.T, r *round)
 }
 
+// The flap comes first, so that the shortest soak also shows the recovery from it.
 var faults = []fault{
-	{"blackout", false, func(t *testing.T, r *round) {
-		impair(t, "loss 100%")
-		time.Sleep(300 * time.Millisecond)
-		impair(t, unimpaired)
-		r.awaitProgress(t)
-	}},
-	{"killed peer", true, func(t *testing.T, r *round) {
-		r.peer.Kill()
-		guest.Await(t, "the stream to fail", r.workers[0].ended.Load)
-	}},
-	{"link flap", true, func(t *testing.T, r *round) {
+	{"link flap", func(t *testing.T, r *round) {
+		excuse(r.workers...)
 		up := guest.LinkDown(t, guest.B)
 		guest.Await(t, "the stream to fail", r.workers[0].ended.Load)
 		up()
 		r.renew = true
+	}},
+	{"blackout", func(t *testing.T, r *round) {
+		before := dropped(t)
+		impair(t, "loss 100%", guest.A)
+		time.Sleep(300 * time.Millisecond)
+		impair(t, unimpaired, guest.A)
+		require.NotEqual(t, before, dropped(t), "the traffic bypasses the link")
+		r.awaitProgress(t)
+	}},
+	{"killed peer", func(t *testing.T, r *round) {
+		excuse(r.workers[0])
+		r.peer.Kill()
+		guest.Await(t, "the stream to fail", r.workers[0].ended.Load)
+		r.awaitProgress(t)
 	}},
 }
 
@@ -62,10 +69,16 @@ const unimpaired = "loss 0% reorder 0%"
 
 // impair changes netem in place. While one queueing discipline replaces another
 // the interface refuses packets, and rxe fails the QP of a refused packet.
-func impair(t *testing.T, impairment string) {
-	for _, end := range []guest.End{guest.A, guest.B} {
+func impair(t *testing.T, impairment string, ends ...guest.End) {
+	for _, end := range ends {
 		guest.Run(t, "tc", strings.Fields("qdisc change dev "+end.Link+" root netem "+impairment)...)
 	}
+}
+
+var droppedCount = regexp.MustCompile(`dropped \d+`)
+
+func dropped(t *testing.T) string {
+	return droppedCount.FindString(guest.Run(t, "tc", "-s", "qdisc", "show", "dev", guest.A.Link))
 }
 
 // A worker repeats one kind of checked exchange.
@@ -74,18 +87,28 @@ type worker struct {
 	start     func(*round, *rand.Rand) (exchange func(context.Context) (bytes int, err error), err error)
 	exchanges atomic.Int64
 	ended     atomic.Bool
+	excused   atomic.Bool // it may fail, though not with corrupt data
 }
 
-// A round is one life of the devices and the peer process.
+func excuse(workers ...*worker) {
+	for _, w := range workers {
+		w.excused.Store(true)
+	}
+}
+
+// A round is one life of device b and the peer process. Device a lasts through
+// all of them, as a server's would, so that closing it hides no leak.
 type round struct {
 	a, b    *uverbs.Device
 	peer    *guest.Process
 	workers []*worker
-	faulted atomic.Bool
 	renew   bool
+	// On reordered packets rxe may give up a request. That must show as an error.
+	reordered atomic.Bool
 
 	mu      sync.Mutex
-	closers []io.Closer
+	closers []io.Closer // closed while the workers run
+	onA     []io.Closer // closed after them, the last first
 }
 
 func TestSoak(t *testing.T) {
@@ -95,18 +118,21 @@ func TestSoak(t *testing.T) {
 	}
 	guest.CheckLeaks(t)
 	guest.Netem(t, unimpaired)
+	a := open(t, guest.A)
+	t.Cleanup(func() { require.NoError(t, a.Close()) })
 	defer debug.SetGCPercent(debug.SetGCPercent(10))
 	var moved atomic.Int64
 	var settled uint64
 	rounds := 0
 	for start := time.Now(); rounds < len(faults) || time.Since(start) < *duration; rounds++ {
-		runRound(t, rounds, &moved)
+		runRound(t, a, rounds, &moved)
 		require.False(t, t.Failed(), "round %d, seed %d", rounds, *seed)
-		if rounds == len(faults)-1 {
+		if rounds == 0 {
+			guest.CheckLeaks(t) // again, with the device open
 			settled = liveHeap()
 		}
 	}
-	require.Less(t, liveHeap(), settled+1<<20, "the heap grew from round to round")
+	require.Less(t, liveHeap(), settled+256<<10, "the heap grew from round to round")
 	t.Logf("%d rounds, %d MiB checked", rounds, moved.Load()>>20)
 }
 
@@ -118,7 +144,7 @@ func liveHeap() uint64 {
 	return stats.HeapAlloc
 }
 
-func runRound(t *testing.T, number int, moved *atomic.Int64) {
+func runRound(t *testing.T, a *uverbs.Device, number int, moved *atomic.Int64) {
 	random, f := rand.New(rand.NewPCG(*seed, uint64(number))), faults[number%len(faults)]
 	hang := time.AfterFunc(4*guest.Patience, func() {
 		_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 2)
@@ -130,14 +156,17 @@ func runRound(t *testing.T, number int, moved *atomic.Int64) {
 		{name: "stream", start: startStream}, {name: "one-sided", start: startOneSided},
 		{name: "messages", start: startMessages}, {name: "datagrams", start: startDatagrams}, {name: "garbage", start: startGarbage},
 	}}
-	r.a, r.b = open(t, guest.A), open(t, guest.B)
+	r.a, r.b = a, open(t, guest.B)
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	defer func() {
-		r.faulted.Store(true)
+		excuse(r.workers...)
 		stop()
 		r.close(t) // under the workers' feet
 		running.Wait()
+		for _, c := range slices.Backward(r.onA) {
+			require.NoError(t, c.Close())
+		}
 		if r.renew {
 			guest.Renew(t, guest.B)
 		}
@@ -147,11 +176,17 @@ func runRound(t *testing.T, number int, moved *atomic.Int64) {
 		running.Go(func() { r.work(ctx, t, w, own, moved) })
 	}
 	r.awaitProgress(t)
-	impair(t, impairments[random.IntN(len(impairments))])
+	impairment := impairments[random.IntN(len(impairments))]
+	t.Logf("round %d: %s, then a %s", number, impairment, f.name)
+	r.reordered.Store(strings.Contains(impairment, "reorder"))
+	impair(t, impairment, guest.A, guest.B)
 	time.Sleep(min(*duration/50, 5*time.Second))
 	r.awaitProgress(t)
-	impair(t, unimpaired)
-	r.faulted.Store(f.fatal)
+	impair(t, unimpaired, guest.A, guest.B)
+	if r.reordered.Load() {
+		r.awaitProgress(t) // no worker is in the middle of a new start
+		r.reordered.Store(false)
+	}
 	f.inject(t, r)
 }
 
@@ -163,6 +198,21 @@ func open(t *testing.T, end guest.End) *uverbs.Device {
 
 func (r *round) work(ctx context.Context, t *testing.T, w *worker, random *rand.Rand, moved *atomic.Int64) {
 	defer w.ended.Store(true)
+	for {
+		switch err := r.repeat(ctx, w, random, moved); {
+		case !isCorruption(err) && w.excused.Load():
+			return
+		case !isCorruption(err) && r.reordered.Load():
+			t.Logf("%s starts again after: %v", w.name, err)
+			time.Sleep(100 * time.Millisecond)
+		default:
+			t.Errorf("%s: %v", w.name, err)
+			return
+		}
+	}
+}
+
+func (r *round) repeat(ctx context.Context, w *worker, random *rand.Rand, moved *atomic.Int64) error {
 	exchange, err := w.start(r, random)
 	for err == nil && ctx.Err() == nil {
 		var bytes int
@@ -171,9 +221,7 @@ func (r *round) work(ctx context.Context, t *testing.T, w *worker, random *rand.
 			w.exchanges.Add(1)
 		}
 	}
-	if isCorruption(err) || !r.faulted.Load() {
-		t.Errorf("%s: %v", w.name, err)
-	}
+	return err
 }
 
 func (r *round) awaitProgress(t *testing.T) {
@@ -189,6 +237,12 @@ func (r *round) closeLater(c io.Closer) {
 	r.closers = append(r.closers, c)
 }
 
+func (r *round) madeOnA(objects ...io.Closer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.onA = append(r.onA, objects...)
+}
+
 func (r *round) close(t *testing.T) {
 	r.peer.Kill()
 	r.mu.Lock()
@@ -196,7 +250,6 @@ func (r *round) close(t *testing.T) {
 	for _, c := range r.closers {
 		_ = c.Close() // a broken stream may report what it could not deliver
 	}
-	require.NoError(t, r.a.Close())
 	require.NoError(t, r.b.Close())
 }
 
@@ -208,7 +261,9 @@ var echoAddress = net.JoinHostPort(guest.B.IPv4.String(), "7100")
 func echo(t *testing.T) {
 	listener, err := rdmanet.Listen("rdma", echoAddress)
 	require.NoError(t, err)
-	conn, err := listener.Accept()
-	require.NoError(t, err)
-	_, _ = io.Copy(conn, conn) // it ends with the round's fault
+	for { // until it is killed
+		conn, err := listener.Accept()
+		require.NoError(t, err)
+		go func() { _, _ = io.Copy(conn, conn) }()
+	}
 }

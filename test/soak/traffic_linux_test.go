@@ -79,7 +79,9 @@ func connect(a, b *uverbs.QP) error {
 	if err := errors.Join(errA, errB); err != nil {
 		return err
 	}
-	return errors.Join(a.Connect(ofB, uverbs.ConnectOptions{}), b.Connect(ofA, uverbs.ConnectOptions{}))
+	// On rxe 7 is for ever, so that a blackout which a busy host prolongs fails nothing.
+	options := uverbs.ConnectOptions{Retries: uverbs.Set(7)}
+	return errors.Join(a.Connect(ofB, options), b.Connect(ofA, options))
 }
 
 func (r *round) pair(kind uverbs.QPType) (a, b end, err error) {
@@ -88,6 +90,8 @@ func (r *round) pair(kind uverbs.QPType) (a, b end, err error) {
 	if err := errors.Join(errA, errB); err != nil {
 		return a, b, err
 	}
+	r.madeOnA(a.pd, a.cq, a.mr, a.qp)
+	r.closeLater(a.qp)
 	if kind == uverbs.UD {
 		return a, b, errors.Join(a.qp.Activate(), b.qp.Activate())
 	}
@@ -152,21 +156,21 @@ func startOneSided(r *round, random *rand.Rand) (exchange, error) {
 
 // startMessages registers new memory for each receive, for the collector to chase.
 func startMessages(r *round, random *rand.Rand) (exchange, error) {
-	a, b, err := r.pair(uverbs.RC)
+	to, from, err := r.pair(uverbs.RC)
 	return func(ctx context.Context) (int, error) {
-		data, inbox := fill(random, a.buf[:bufferSize]), make([]byte, bufferSize)
-		mr, err := b.pd.Register(inbox, uverbs.AccessLocalWrite)
+		data, inbox := fill(random, from.buf[:bufferSize]), make([]byte, bufferSize)
+		mr, err := to.pd.Register(inbox, uverbs.AccessLocalWrite)
 		if err != nil {
 			return 0, err
 		}
 		defer mr.Close()
-		if err := b.qp.PostRecv(0, mr.Local()); err != nil {
+		if err := to.qp.PostRecv(0, mr.Local()); err != nil {
 			return 0, err
 		}
-		if err := a.do(ctx, func(batch uverbs.Batch) { batch.Send(0, 0, a.mr.Section(0, len(data))) }); err != nil {
+		if err := from.do(ctx, func(batch uverbs.Batch) { batch.Send(0, 0, from.mr.Section(0, len(data))) }); err != nil {
 			return 0, err
 		}
-		c, err := b.cq.Next(ctx)
+		c, err := to.cq.Next(ctx)
 		if err != nil {
 			return 0, err
 		}
@@ -187,6 +191,10 @@ func startDatagrams(r *round, random *rand.Rand) (exchange, error) {
 		return nil, err
 	}
 	ah, err := a.pd.CreateAH(peer.Path())
+	if err != nil {
+		return nil, err
+	}
+	r.madeOnA(ah)
 	return func(ctx context.Context) (int, error) {
 		for {
 			data := fill(random, a.buf[:size])
@@ -206,9 +214,10 @@ func startDatagrams(r *round, random *rand.Rand) (exchange, error) {
 			}
 			got := c.Payload(b.buf)
 			n, err := same("datagram", expand(binary.LittleEndian.Uint64(got), make([]byte, len(got))), got)
+			clear(got) // or it would pass for the next
 			return n, errors.Join(err, b.qp.PostRecv(0, b.mr.Local()))
 		}
-	}, errors.Join(err, b.qp.PostRecv(0, b.mr.Local()))
+	}, b.qp.PostRecv(0, b.mr.Local())
 }
 
 var garbage []byte
