@@ -2,7 +2,6 @@ package vm
 
 import (
 	"context"
-	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -26,13 +25,8 @@ func (g *guest) kvmWorks(ctx context.Context, qemu string) bool {
 	if err != nil {
 		return false
 	}
-	dir, err := debian.Cached(ctx, filepath.Join("kvm", debian.Digest(string(boot), qemu)), func(dir string) error {
-		config := *g.Config
-		config.Accel, config.Timeout = KVM, kvmProbeTimeout
-		config.Args, config.Dir, config.Writable = []string{"true"}, "/", nil
-		config.Stdin, config.Stdout, config.Stderr, config.Console = nil, io.Discard, io.Discard, nil
-		trial := *g
-		trial.Config = &config
+	trial, key := g.kvmTrial(string(boot), qemu)
+	dir, err := debian.Cached(ctx, filepath.Join("kvm", key), func(dir string) error {
 		status, err := trial.run(ctx, qemu, nil)
 		switch {
 		case ctx.Err() != nil:
@@ -49,4 +43,17 @@ func (g *guest) kvmWorks(ctx context.Context, qemu string) bool {
 	}
 	_, err = os.Stat(filepath.Join(dir, "works"))
 	return err == nil
+}
+
+// kvmTrial returns the trial guest, and the key of its verdict on this host. Later
+// runs share that, so no setting of this one that could fail a boot may count.
+func (g *guest) kvmTrial(host ...string) (trial guest, key string) {
+	trial = *g
+	config := Default()
+	config.Arch, config.Accel, config.Timeout, config.Args = g.Arch, KVM, kvmProbeTimeout, []string{"true"}
+	trial.Config = &config
+	if g.kernel.Archive == (debian.Archive{}) {
+		host = append(host, g.kernel.image, g.kernel.modules)
+	}
+	return trial, debian.Digest(host...)
 }

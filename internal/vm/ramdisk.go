@@ -18,6 +18,8 @@ var scripts embed.FS
 const (
 	ownDir   = "/.verbsvm"
 	hostRoot = ownDir + "/host"
+	// shmDir becomes /dev/shm. In /dev itself, devtmpfs would hide the mount points.
+	shmDir = ownDir + "/shm"
 )
 
 var (
@@ -113,15 +115,28 @@ func (m *mountTable) add(source, target, kind, options string) {
 	fmt.Fprintln(&m.text, escape(source), escape(target), kind, options, "0 0")
 }
 
-// mirror makes the host's path, if it is a directory or a link, appear as target.
+// onDisk returns where the RAM disk keeps a guest path.
+func onDisk(path string) string {
+	if rest, ok := strings.CutPrefix(path, "/dev/shm/"); ok {
+		return shmDir + "/" + rest
+	}
+	return path
+}
+
+// inScratch reports whether path is below a directory that the guest has an empty one of.
+func inScratch(path string) bool {
+	return strings.HasPrefix(path, "/run/") || strings.HasPrefix(path, "/dev/shm/")
+}
+
+// mirror makes the host's path appear as target.
 func (m *mountTable) mirror(path, target string) {
 	if link, err := os.Readlink(path); err == nil {
-		m.disk.symlink(target, link)
+		m.disk.symlink(onDisk(target), link)
 	} else if info, err := os.Stat(path); err == nil && info.IsDir() {
-		m.disk.dir(target)
+		m.disk.dir(onDisk(target))
 		m.add(hostRoot+path, target, "none", "bind")
 	} else if err == nil {
-		m.disk.symlink(target, hostRoot+path)
+		m.disk.symlink(onDisk(target), hostRoot+path)
 	}
 }
 
@@ -131,10 +146,11 @@ func (g *guest) addMounts(disk *ramDisk) error {
 		disk.dir(dir)
 	}
 	disk.add(ownDir+"/tmp", cpioDirectory|0o1777, nil)
+	disk.add(shmDir, cpioDirectory|0o1777, nil)
 	m := mountTable{disk: disk}
 	m.add("sys", "/sys", "sysfs", "rw")
 	m.add("pts", "/dev/pts", "devpts", "rw")
-	m.add("shm", "/dev/shm", "tmpfs", "rw")
+	m.add(shmDir, "/dev/shm", "none", "bind")
 	m.add("host", hostRoot, "9p", "ro,cache=loose,"+ninep)
 	m.add("tmp", "/tmp", "overlay", fmt.Sprintf("lowerdir=%s/tmp,upperdir=%s/tmp,workdir=%[2]s/work", hostRoot, ownDir))
 
@@ -153,14 +169,14 @@ func (g *guest) addMounts(disk *ramDisk) error {
 	if err := g.addLib(disk); err != nil {
 		return err
 	}
-	for _, dir := range []string{g.Dir, filepath.Dir(g.Args[0])} {
-		if strings.HasPrefix(dir, "/run/") {
-			m.mirror(dir, dir)
+	for _, path := range []string{g.Dir, filepath.Dir(g.Args[0]), g.Args[0]} {
+		if inScratch(path) {
+			m.mirror(path, path)
 		}
 	}
 	for i, dir := range g.Writable {
-		if strings.HasPrefix(dir, "/run/") {
-			disk.dir(dir)
+		if inScratch(dir) {
+			disk.dir(onDisk(dir))
 		}
 		m.add(shareTag(i), dir, "9p", "cache=mmap,"+ninep)
 	}

@@ -71,6 +71,10 @@ func (c *Config) resolveWritable() error {
 		if info, err := os.Stat(path); err != nil || !info.IsDir() || path == "/" {
 			return fmt.Errorf("writable directory: %s is not a directory below /", dir)
 		}
+		top, _, _ := strings.Cut(path[1:], "/")
+		if top != "tmp" && slices.Contains(guestDirs, top) && !inScratch(path) {
+			return fmt.Errorf("writable directory: the guest has its own %s", path)
+		}
 		dirs[i] = path
 	}
 	slices.Sort(dirs)

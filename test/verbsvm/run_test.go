@@ -50,8 +50,11 @@ exit 42
 	assert.Equal(t, "kept\n", string(kept))
 }
 
+// The results go to the host's /dev/shm, although the guest has its own.
 func TestGoTestExec(t *testing.T) {
-	dir := t.TempDir()
+	dir, err := os.MkdirTemp("/dev/shm", "verbsvm")
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
 	out := succeed(t, command(t, nil, "go", "test", "-v", "-vet=off", "-exec", fmt.Sprintf("'%s'", guest.Binary(t, "verbsvm")),
 		"-outputdir", dir, "-coverprofile", "cover.out", "-memprofile", "mem.prof", "-o", dir, "./testdata/sample"))
 	assert.Contains(t, out, "--- PASS: FuzzDevices/rxe1")
@@ -153,6 +156,7 @@ func TestRefusals(t *testing.T) {
 		{"-kernel 5.4 true", "", "not 6.1, 6.12, newest or a readable image", 125},
 		{"-kernel main_test.go -modules . true", "", "no modules.dep", 125},
 		{"-writable /no/such true", "", "writable directory", 125},
+		{"-writable /sys/class true", "", "the guest has its own /sys/class", 125},
 		{"no-such-program", "", "not found", 127},
 		{"./main_test.go", "", "permission denied", 126},
 		{"/bin/true", "PATH=", "apt-get install qemu-system-", 125},
