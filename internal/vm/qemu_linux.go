@@ -79,6 +79,9 @@ func (g *guest) kernelArgs() string {
 	if g.Accel != KVM {
 		// An emulated TSC is the host's. Calibrating it fails on a busy host, and the boot hangs.
 		args = append(args, "tsc=reliable", fmt.Sprint("tsc_early_khz=", hostTicksKHz()))
+		// A booting kernel patches its hottest code. An emulated CPU that translates it just then
+		// can keep the temporary int3, and dies of it. So init starts the other CPUs.
+		args = append(args, "maxcpus=1")
 	}
 	return strings.Join(args, " ")
 }

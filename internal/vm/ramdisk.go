@@ -148,7 +148,6 @@ func (g *guest) addMounts(disk *ramDisk) error {
 	disk.add(ownDir+"/tmp", cpioDirectory|0o1777, nil)
 	disk.add(shmDir, cpioDirectory|0o1777, nil)
 	m := mountTable{disk: disk}
-	m.add("sys", "/sys", "sysfs", "rw")
 	m.add("pts", "/dev/pts", "devpts", "rw")
 	m.add(shmDir, "/dev/shm", "none", "bind")
 	m.add("host", hostRoot, "9p", "ro,cache=loose,"+ninep)

@@ -24,7 +24,7 @@ func TestProgramRunsAsOnTheHost(t *testing.T) {
 	require.NoError(t, os.Mkdir(dir, 0o755))
 	require.NoError(t, os.Mkdir(shared, 0o755))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "x=y"), []byte(`#!/bin/sh
-printf '<%s>' "$@" "$AWKWARD" "$(pwd)" "$VERBSVM_DEVICE" >/dev/stderr
+printf '<%s>' "$@" "$AWKWARD" "$(pwd)" "$VERBSVM_DEVICE" "$(nproc)" >/dev/stderr
 echo kept >"$SHARED/file"
 echo discarded >file
 cat
@@ -43,7 +43,7 @@ exit 42
 	require.Equal(t, 42, r.status, r.stderr)
 	assert.True(t, r.stdout == string(input), "standard output has %d bytes, and differs from the input", len(r.stdout))
 	_, stderr, _ := strings.Cut(r.stderr, "<") // a first run tells of its downloads
-	assert.Equal(t, fmt.Sprintf("<><%s><-kernel><%[1]s><%s><rxe>", awkward, dir), "<"+stderr)
+	assert.Equal(t, fmt.Sprintf("<><%s><-kernel><%[1]s><%s><rxe><2>", awkward, dir), "<"+stderr)
 	assert.NoFileExists(t, filepath.Join(dir, "file"))
 	kept, err := os.ReadFile(filepath.Join(shared, "file"))
 	require.NoError(t, err)

@@ -19,6 +19,11 @@ setting() { echo "$2" >"/proc/sys/$1"; }
 
 mkdir /dev/pts /dev/shm /dev/hugepages
 mount -t proc proc /proc
+mount -t sysfs sys /sys
+# Before the modules, as drivers count the CPUs.
+for cpu in /sys/devices/system/cpu/cpu*/online; do
+	if exists "$cpu" && read -r online <"$cpu" && [ "$online" = 0 ]; then echo 1 >"$cpu"; fi
+done
 setting kernel/modprobe ""
 for module in /.verbsvm/modules/*; do
 	# A module for a CPU feature that is absent refuses to load.
