@@ -86,6 +86,9 @@ func (d *device) describe(mtu int) {
 			d.info.Features |= feature
 		}
 	}
+	if !d.has(abi.EFAQueryDeviceCapsRDMARead) { // The device has one limit for reads and writes.
+		base.MaxSGERd = 0
+	}
 }
 
 func (d *device) has(capability uint32) bool { return d.limits.DeviceCaps&capability != 0 }
