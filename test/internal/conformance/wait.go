@@ -137,9 +137,13 @@ func waitReady(e *env) {
 		ready := y.RecvCQ.Ready()
 		y.Recv(id)
 		x.Do(func(b uverbs.Batch) { b.Send(id, 0) })
+		var never <-chan struct{}
+		if e.has(uverbs.FeatureCQEvents) { // or a timer makes every CQ ready
+			never = idle.Ready()
+		}
 		select {
 		case <-ready:
-		case <-idle.Ready():
+		case <-never:
 			e.Fatal("a CQ without QPs is ready")
 		case <-rig.Context(e).Done():
 			e.Fatal("the CQ did not become ready")
