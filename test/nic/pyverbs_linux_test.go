@@ -53,7 +53,11 @@ func TestPyverbs(t *testing.T) {
 	}
 	cmd := exec.CommandContext(t.Context(), "/usr/bin/python3", append([]string{filepath.Join(dir, "run_tests.py"), "-v", "--dev", device}, chosen...)...)
 	cmd.Dir = dir
-	output := guest.StartCommand(t, cmd).Wait()
+	suite := guest.StartCommand(t, cmd)
+	for _, name := range chosen { // each has its own time limit, since all together take minutes on a busy host
+		suite.AwaitOutput("(tests." + name)
+	}
+	output := suite.Wait()
 	assert.True(t, strings.HasSuffix(output, "\nOK\n"), "every test must run and pass:\n%s", output)
 	t.Log(output[max(strings.LastIndex(output, "Ran "), 0):])
 }
