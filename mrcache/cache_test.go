@@ -75,7 +75,7 @@ func mrOf(r Region) *fakeMR {
 	return mr
 }
 
-func openCache(t *testing.T, pd *fakePD, config Config) *Cache {
+func openCache(t testing.TB, pd *fakePD, config Config) *Cache {
 	t.Helper()
 	c, err := newCache(config, pd.register)
 	require.NoError(t, err)
