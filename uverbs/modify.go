@@ -74,6 +74,9 @@ func (qp *QP) modify(attr *QPAttr, trim bool) error {
 		return err
 	}
 	if err := qp.transition(&k); err != nil {
+		if from == StateSQD && errors.Is(err, syscall.EINVAL) {
+			return explainf(ErrState, err, "the send queue may still be draining; pause it with NotifyDrained, and wait for EventQPSendDrained")
+		}
 		return explainModify(err, attr, source)
 	}
 	qp.record(&k, source)

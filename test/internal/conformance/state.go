@@ -167,9 +167,7 @@ func stateResetAfterFailure(e *env) {
 func statePause(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	x.Ping()
-	events := x.Events()
-	require.NoError(e, x.QP.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateSQD), NotifyDrained: true}))
-	require.Same(e, x.QP, rig.AwaitEvent(e, events, uverbs.EventQPSendDrained).QP)
+	x.Pause()
 	require.Equal(e, uverbs.StateSQD, x.State())
 	inbox := y.Inbox(1, 8)
 	x.Post(func(b uverbs.Batch) { b.SendInline(2, 0, []byte("held")) })

@@ -158,7 +158,7 @@ func windowHoldsUntilInvalidated(e *env) {
 	w.y.Sent(1, uverbs.OpSend)
 	w.x.Received(2)
 
-	w.y.Move(uverbs.StateSQD)
+	w.y.Pause()
 	w.y.Post(func(b uverbs.Batch) { b.Invalidate(3, remote.Key(), uverbs.Unsignaled); b.Send(4, 0) })
 	rig.Refused(e, w.y.QP.Close(), uverbs.ErrBusy, "window")
 	w.x.Recv(5)

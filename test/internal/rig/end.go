@@ -88,6 +88,14 @@ func (e *End) Move(to uverbs.QPState) {
 	require.NoError(e.tb, e.QP.Modify(uverbs.QPAttr{State: uverbs.Set(to)}))
 }
 
+// Pause moves the QP to SQD, and waits until it has drained and may move on.
+func (e *End) Pause() {
+	e.tb.Helper()
+	events := e.Events()
+	require.NoError(e.tb, e.QP.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateSQD), NotifyDrained: true}))
+	require.Same(e.tb, e.QP, AwaitEvent(e.tb, events, uverbs.EventQPSendDrained).QP)
+}
+
 // Begin opens a batch, addressed to the peer if it must be.
 func (e *End) Begin() uverbs.Batch {
 	b := e.QP.Begin()
