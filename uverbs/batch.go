@@ -80,7 +80,9 @@ const never = latch.Ticket(0)
 // would wait for the swap to reach the cache.
 func (b Batch) live() bool { return b.sender != nil && b.sender.ending.Peek() < uint64(b.ticket) }
 
-// Commit posts the batch and ends it. On an error nothing was posted.
+// Commit posts the batch and ends it. On an error nothing was posted, with one
+// exception: if the error is from ringing rxe's doorbell, a system call that fails
+// once the device is gone, the requests are in the queue.
 //
 //go:nosplit
 func (b Batch) Commit() error {
@@ -187,6 +189,9 @@ type FlushOptions struct {
 // peer's memory.
 func (b Batch) Flush(id uint64, at Remote, opts FlushOptions, flags Flags) {
 	if r := b.request(id, driver.OpFlush, flags); r != nil {
+		if most := b.sender.maxLen[driver.OpFlush]; opts.WholeMR && at.length > most {
+			at.length = most // only the key counts
+		}
 		r.Remote, r.Flush, r.Len = at.target(), driver.FlushSpec(opts), uint32(at.length)
 		b.sender.postUnless(b.sender.checkLength(r.Op, at.Len(), at), r)
 	}

@@ -42,11 +42,13 @@ func (l Local) Bytes() []byte {
 // Remote returns a descriptor of the section, for a peer. Its key is that of
 // the whole MR: to hold a peer to a section, bind an [MW].
 func (l Local) Remote() Remote {
-	switch r := l.reg; r {
-	case nil:
+	switch r := l.reg; {
+	case r == nil:
 		return Remote{}
-	case outsideParent:
+	case r == outsideParent:
 		return Remote{length: outOfRange}
+	case r.pd.Load() == nil:
+		return Remote{length: ofClosedMR}
 	default:
 		return Remote{r.addr, r.size, r.rkey}.Section(l.offset, l.length)
 	}

@@ -237,7 +237,7 @@ func (r *receiver) postChunks(recvs []Recv) error {
 func (r *receiver) whyShut() error {
 	switch {
 	case r.ring == nil:
-		return faultf(ErrInvalid, "the QP has no receive queue of its own; post to the SRQ")
+		return faultf(ErrInvalid, "the QP has no receive queue of its own: it takes from an SRQ, or is of a type that only sends")
 	case r.pd.object.dev.lost.Load():
 		return errLost
 	default:

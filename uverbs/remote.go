@@ -20,8 +20,11 @@ type Remote struct {
 	key    RemoteKey
 }
 
-// outOfRange is the length of a Remote that describes nothing.
-const outOfRange = -1
+// The lengths of a Remote that describes nothing, which say why.
+const (
+	outOfRange = -1
+	ofClosedMR = -2
+)
 
 // NewRemote builds a descriptor from the numbers that a peer on another
 // library sends. One that is negative or wraps around is an error when used.
@@ -56,6 +59,8 @@ func (r Remote) target() driver.Target { return driver.Target{Addr: r.addr, Key:
 // check says why r cannot take a request of so many bytes.
 func (r Remote) check(bytes int) error {
 	switch {
+	case r.length == ofClosedMR:
+		return faultf(ErrClosed, "the remote descriptor was taken from an MR that was closed, or from a section older than its re-registration")
 	case r.length < 0:
 		return faultf(ErrOutOfRange, "the remote section at address %#x lies outside the memory it was taken from", r.addr)
 	case bytes > r.length:

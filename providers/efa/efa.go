@@ -75,6 +75,7 @@ func (d *device) describe(mtu int) {
 	d.info.MaxInline = min(int(d.context.InlineBufSize), abi.EFATXDescInlineMaxSize)
 	d.info.MaxSendSize, d.info.MaxQPNumber = mtu, math.MaxUint16
 	d.info.MaxRDMASize = int(min(d.limits.MaxRDMASize, math.MaxInt32))
+	d.info.UnpinnedRings = true // The kernel allocates them.
 	d.info.MaxWriteSGE = int(base.MaxSGERd)
 	d.info.Features = driver.FeatureUD | driver.FeatureSRD | driver.FeatureDMABuf
 	for capability, feature := range map[uint32]driver.Features{

@@ -153,7 +153,11 @@ func flushPlacements(e *env) {
 		to := y.Alloc(size, uverbs.AccessRemoteWrite|c.access)
 		x.Post(func(b uverbs.Batch) {
 			b.Write(1, to.Remote(), uverbs.Unsignaled, from.Local())
-			b.Flush(2, to.Remote(), c.opts, 0)
+			at := to.Remote()
+			if c.opts.WholeMR { // however large it is
+				at = uverbs.NewRemote(at.Addr(), math.MaxInt/2, at.Key())
+			}
+			b.Flush(2, at, c.opts, 0)
 		})
 		x.Failed(2, uverbs.OpFlush, c.status)
 		rig.Same(e, from.Bytes(), to.Bytes())

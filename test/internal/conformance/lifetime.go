@@ -115,6 +115,7 @@ func lifetimeUseAfterClose(e *env, closeAll func(*kit) error) {
 		rig.Refused(e, err, uverbs.ErrClosed, e.target.Device, "closed")
 		require.ErrorIs(e, err, net.ErrClosed)
 	}
+	rig.Refused(e, rig.Err(k.mr.Remote().MarshalBinary()), uverbs.ErrClosed, "closed")
 	require.Nil(e, k.mr.Bytes())
 	k.mr.Clear()
 	rig.Await(e, k.SendCQ.Ready())
