@@ -277,6 +277,19 @@ func TestProbesOnlyWhileBlocked(t *testing.T) {
 	})
 }
 
+func TestWriteUsesFreedRoomWhileOthersAreInFlight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, _ := newPair(t, MinRing, 16*MinRing)
+		require.NoError(t, a.SetWriteDeadline(time.Now().Add(time.Second)))
+		_, err := a.Write(make([]byte, MinRing/4))
+		require.NoError(t, err)
+		a.link.hold(true)
+		n, err := a.Write(make([]byte, 2*MinRing))
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		assert.Equal(t, MinRing, n)
+	})
+}
+
 func TestOneProbeAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		link, _ := newLinks(MinRing, MinRing)

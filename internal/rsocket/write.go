@@ -42,11 +42,12 @@ func (s *Stream) awaitWritable(ready func() bool) error {
 	}
 }
 
-// reserve waits for n contiguous bytes at the head of the send ring.
-func (s *Stream) reserve(n int) ([]byte, error) {
+// reserve waits for least contiguous bytes at the head of the send ring, and
+// returns as many as are free there, up to most.
+func (s *Stream) reserve(least, most int) ([]byte, error) {
 	b := &s.backlog
 	err := s.awaitWritable(func() bool {
-		if b.makeRoom(n) {
+		if b.makeRoom(least) {
 			return true
 		}
 		// Unsignalled writes hold the room, and no completion would free it.
@@ -58,7 +59,7 @@ func (s *Stream) reserve(n int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	start := b.offset()
+	start, n := b.offset(), min(most, b.untilWrap(), b.free())
 	return b.ring[start : start+n : start+n], nil
 }
 
@@ -102,7 +103,10 @@ func (s *Stream) Write(p []byte) (int, error) {
 		return 0, s.unwritable()
 	}
 	for total := 0; total < len(p); {
-		b, err := s.reserve(min(len(p)-total, s.piece(), s.backlog.untilWrap()))
+		// To insist on a whole piece would wait for the write in flight to end
+		// whenever a few bytes before it are still held.
+		most := min(len(p)-total, s.piece(), s.backlog.untilWrap())
+		b, err := s.reserve(min(most, s.piece()/2), most)
 		if err != nil {
 			return total, err
 		}
@@ -125,7 +129,7 @@ func (s *Stream) BorrowWrite(n int) ([]byte, error) {
 	if err := s.enter(&s.writer); err != nil {
 		return nil, err
 	}
-	b, err := s.reserve(n)
+	b, err := s.reserve(n, n)
 	return s.lend(&s.writer, b, err)
 }
 
@@ -154,7 +158,7 @@ func (s *Stream) ReadFrom(r io.Reader) (int64, error) {
 	defer s.leave(&s.writer)
 	var total int64
 	for {
-		b, err := s.reserve(min(s.piece(), max(s.backlog.untilWrap(), leastRead)))
+		b, err := s.reserve(min(s.piece(), leastRead), s.piece())
 		if err != nil {
 			return total, err
 		}
