@@ -160,7 +160,7 @@ bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
 	$(PEERS) test $(BENCH) . -benchtime 4000x $(TESTFLAGS) ./efa
 
 bench-rdmanet: programs ## bulk transfer and round trips beside C rsockets, in a guest
-	$(PEERS) $(call in-guest) $(BENCH) . -benchtime 60x ./rsockets
+	$(PEERS) $(call in-guest) $(BENCH) . -benchtime 40x ./rsockets
 
 bench-mrcache: programs ## the registration cache beside registering each time, in a guest
 	go $(call in-guest,-cpus 1) $(BENCH) . -benchtime 10x ./test/mrcache

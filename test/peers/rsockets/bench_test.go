@@ -165,10 +165,10 @@ func compare(b *testing.B, ops int, shape func(n uint64) request) {
 
 // BenchmarkBulk sends 64 KiB an operation, with one reply at the end of a sample.
 func BenchmarkBulk(b *testing.B) {
-	compare(b, 64, func(n uint64) request { return request{Rounds: min(n, 1), Size: piece, Count: n} })
+	compare(b, 32, func(n uint64) request { return request{Rounds: min(n, 1), Size: piece, Count: n} })
 }
 
 // BenchmarkRoundTrip sends 64 bytes and waits for 64.
 func BenchmarkRoundTrip(b *testing.B) {
-	compare(b, 200, func(n uint64) request { return request{Rounds: n, Size: reply, Count: 1} })
+	compare(b, 50, func(n uint64) request { return request{Rounds: n, Size: reply, Count: 1} })
 }
