@@ -78,8 +78,8 @@ func TestPingpongEndsOnSignalOrSilence(t *testing.T) {
 	waiting.Signal(syscall.SIGTERM)
 	assert.Equal(t, 143, waiting.Exit())
 
-	const endless = "pingpong -t uc -e -n 1000000000 -timeout 3s"
-	server := goverbs(t, endless).AwaitTCP(tcpPort)
+	const endless = "pingpong -t uc -e -n 1000000000"
+	server := goverbs(t, endless+" -timeout 3s").AwaitTCP(tcpPort)
 	client := goverbs(t, endless+" "+guest.B.IPv4.String()).AwaitOutput("remote address")
 	before := guest.Sent(t, guest.A)
 	guest.Await(t, "traffic", func() bool { return guest.Sent(t, guest.A) > before+20 })

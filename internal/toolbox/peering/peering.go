@@ -57,7 +57,8 @@ func (o Options) Meet(ctx context.Context, listening func()) (net.Conn, error) {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if err := conn.SetDeadline(time.Now().Add(o.Timeout)); err != nil {
+	// Opening a device and making QPs takes far longer than a message.
+	if err := conn.SetDeadline(time.Now().Add(max(o.Timeout, dialPatience))); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil
