@@ -49,9 +49,12 @@ var faults = []fault{
 	}},
 	{"blackout", func(t *testing.T, r *round) {
 		before := dropped(t)
+		// A busy host can prolong it until the stream rightly runs out of retries.
+		overrun := time.AfterFunc(2*time.Second, func() { r.lenient.Store(true) })
 		impair(t, "loss 100%", guest.A)
 		time.Sleep(300 * time.Millisecond)
 		impair(t, unimpaired, guest.A)
+		overrun.Stop()
 		require.NotEqual(t, before, dropped(t), "the traffic bypasses the link")
 		r.awaitProgress(t)
 	}},
@@ -103,8 +106,9 @@ type round struct {
 	peer    *guest.Process
 	workers []*worker
 	renew   bool
-	// On reordered packets rxe may give up a request. That must show as an error.
-	reordered atomic.Bool
+	// lenient is set while rxe may give up requests, as on reordered packets.
+	// That must show as an error, and the worker starts again.
+	lenient atomic.Bool
 
 	mu      sync.Mutex
 	closers []io.Closer // closed while the workers run
@@ -178,14 +182,14 @@ func runRound(t *testing.T, a *uverbs.Device, number int, moved *atomic.Int64) {
 	r.awaitProgress(t)
 	impairment := impairments[random.IntN(len(impairments))]
 	t.Logf("round %d: %s, then a %s", number, impairment, f.name)
-	r.reordered.Store(strings.Contains(impairment, "reorder"))
+	r.lenient.Store(strings.Contains(impairment, "reorder"))
 	impair(t, impairment, guest.A, guest.B)
 	time.Sleep(min(*duration/50, 5*time.Second))
 	r.awaitProgress(t)
 	impair(t, unimpaired, guest.A, guest.B)
-	if r.reordered.Load() {
+	if r.lenient.Load() {
 		r.awaitProgress(t) // no worker is in the middle of a new start
-		r.reordered.Store(false)
+		r.lenient.Store(false)
 	}
 	f.inject(t, r)
 }
@@ -202,7 +206,7 @@ func (r *round) work(ctx context.Context, t *testing.T, w *worker, random *rand.
 		switch err := r.repeat(ctx, w, random, moved); {
 		case !isCorruption(err) && w.excused.Load():
 			return
-		case !isCorruption(err) && r.reordered.Load():
+		case !isCorruption(err) && r.lenient.Load():
 			t.Logf("%s starts again after: %v", w.name, err)
 			time.Sleep(100 * time.Millisecond)
 		default:
