@@ -85,7 +85,7 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 		}
 		c.last = q
 	}
-	if wc.Status == abi.WCSuccess && wc.WRID&tagMask == 0 && wc.Opcode == abi.WCRDMARead && q.send.unfinished(wc.WRID) {
+	if wc.Status == abi.WCSuccess && wc.WRID&tagMask == 0 && q.send.unfinished(wc.WRID) {
 		wc.Status = abi.WCBadRespErr
 	}
 	request, ok := q.retire(wc.WRID)
@@ -110,10 +110,20 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 	return nil
 }
 
-// unfinished reports whether the kernel left a part of read n undone. When a
-// response comes out of order after a retry, rxe fails the QP but calls the
-// read a success. Its slot, which is not yet retired, tells the truth.
-func (s *sendQueue) unfinished(n uint64) bool { return s.ring.residue(s.origin+uint32(n)) != 0 }
+// unfinished reports whether the kernel left a read or an atomic without all its
+// data, among request n and the unsignalled ones before it. rxe calls that a
+// success when a response comes out of order, or when it takes the acknowledgement
+// of a repeated write for theirs. Their slots, not yet retired, tell the truth.
+func (s *sendQueue) unfinished(n uint64) bool {
+	for i, end := s.ledger.Oldest(), s.ledger.Published(); i <= n && i < end; i++ {
+		op := s.ledger.At(i).Op
+		fetches := op == driver.OpRead || op == driver.OpFetchAdd || op == driver.OpCompareSwap
+		if fetches && s.ring.residue(s.origin+uint32(i)) != 0 {
+			return true
+		}
+	}
+	return false
+}
 
 // retire finds the request that a completion's tag names, and frees its slot.
 func (q *qp) retire(tag uint64) (driver.Entry, bool) {

@@ -127,6 +127,22 @@ func TestReadThatTheKernelLeftUnfinishedFails(t *testing.T) {
 	}
 }
 
+func TestMissingResultFailsTheNextCompletion(t *testing.T) {
+	for _, op := range []driver.Op{driver.OpRead, driver.OpFetchAdd, driver.OpCompareSwap} {
+		for signalled := range uint64(2) { // the request itself, or a send behind it
+			q, c, _ := testQueues(t)
+			require.NoError(t, q.send.Post(&driver.Request{Op: op, Len: 8, Local: []driver.SGE{{Len: 8}}}))
+			require.NoError(t, q.send.Post(&driver.Request{Op: driver.OpSend}))
+			require.NoError(t, q.send.Commit())
+			complete(c, abi.WC{WRID: signalled, QPNum: testNumber})
+			cs := make([]driver.Completion, 1)
+			_, err := c.Poll(cs)
+			require.NoError(t, err)
+			assert.Equal(t, driver.StatusBadResponse, cs[0].Status)
+		}
+	}
+}
+
 // Whatever the ring holds, no request completes twice and none is invented.
 func FuzzCQE(f *testing.F) {
 	for _, tag := range []uint64{0, 1, tagRecv, tagShared, tagMask} {

@@ -100,6 +100,31 @@ func TestPacketLoss(t *testing.T) {
 	require.Regexp(t, `dropped [1-9]`, guest.Run(t, "tc", "-s", "qdisc", "show"))
 }
 
+// After a retry, rxe takes the acknowledgement of a write for the answer to the
+// atomic behind it, and reports success with nothing fetched.
+func TestAtomicBehindRepeatedWrite(t *testing.T) {
+	a, b := hosts(t)
+	guest.Netem(t, "loss 0%", guest.B)
+	answers := func(loss string) {
+		guest.Run(t, "tc", "qdisc", "change", "dev", guest.B.Link, "root", "netem", "loss", loss)
+	}
+	x, y := a.End(uverbs.QPConfig{}), b.End(uverbs.QPConfig{})
+	rig.Connect(x, y, uverbs.ConnectOptions{Retries: uverbs.Set(7)})
+	target, local := b.Alloc(16, uverbs.AccessRemoteWrite|uverbs.AccessRemoteAtomic), a.Filled(1, 16, uverbs.AccessLocalWrite)
+
+	answers("100%")
+	x.Post(func(b uverbs.Batch) {
+		b.Write(1, target.Remote(), uverbs.Unsignaled, local.Section(0, 8))
+		b.FetchAdd(2, target.Remote().Section(8, 8), 1, 0, local.Section(8, 8))
+	})
+	guest.Await(t, "the addition", func() bool { return binary.NativeEndian.Uint64(target.Bytes()[8:]) == 1 })
+	answers("0%")
+	if status := rig.Take(t, x.SendCQ, 1)[0].Status(); status != uverbs.StatusBadResponse {
+		require.Equal(t, uverbs.StatusSuccess, status)
+		require.Zero(t, binary.NativeEndian.Uint64(local.Bytes()[8:]), "success without the former value")
+	}
+}
+
 func TestGIDEvents(t *testing.T) {
 	a, _ := hosts(t)
 	events, added := a.Events(), netip.MustParseAddr("198.51.100.7")
