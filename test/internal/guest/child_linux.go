@@ -58,12 +58,15 @@ func (c Child) Start(t *testing.T) *Process {
 	return StartCommand(t, cmd)
 }
 
-// Run calls body in a child, and fails the test if it fails there.
+// Run calls body in a child, and fails the test if it fails there. The body may
+// take as long as any test: only the timeout of the whole run bounds it.
 func (c Child) Run(t *testing.T, body func()) {
 	t.Helper()
 	if c.Is(t) {
 		body()
 		return
 	}
-	require.Contains(t, c.Start(t).Wait(), "--- PASS: "+t.Name()+" ")
+	child := c.Start(t)
+	<-child.exited
+	require.Contains(t, child.Wait(), "--- PASS: "+t.Name()+" ")
 }
