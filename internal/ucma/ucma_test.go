@@ -1,6 +1,7 @@
 package ucma
 
 import (
+	"bytes"
 	"net/netip"
 	"testing"
 
@@ -55,6 +56,9 @@ func TestEventsReachOnlyTheirID(t *testing.T) {
 func FuzzDecodeEvent(f *testing.F) {
 	f.Add([]byte{}, false)
 	f.Add(make([]byte, 400), true)
+	f.Add(bytes.Repeat([]byte{0xff}, 400), false)
+	f.Add(bytes.Repeat([]byte{0xff}, 400), true)
+	f.Add(bytes.Repeat([]byte{2, 0, 0, 0, 56, 0, 0, 0}, 50), false)
 	f.Fuzz(func(t *testing.T, b []byte, datagram bool) {
 		var raw abi.CMEventResp
 		copy(bytesOf(&raw), b)
