@@ -77,7 +77,7 @@ func buildEFA(ctx context.Context, k *Kernel, work string) error {
 	}
 	// The packaged makefile names the place where the headers would have been installed.
 	headers := filepath.Join(sources, p.headers)
-	include := "include " + filepath.Join(sources, p.common, "Makefile") + "\n"
+	include := "KBUILD_OUTPUT=" + headers + "\ninclude " + filepath.Join(sources, p.common, "Makefile") + "\n"
 	if err := os.WriteFile(filepath.Join(headers, "Makefile"), []byte(include), 0o600); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func buildEFA(ctx context.Context, k *Kernel, work string) error {
 		"CONFIG_INFINIBAND_EFA=m", "CONFIG_DEBUG_INFO_BTF_MODULES=", "KCFLAGS=-g0", "modules")
 	build.Env = append(os.Environ(), "MAKEFLAGS=") // A make that runs us must not steer this one.
 	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("make: %w\n%s", err, out)
+		return fmt.Errorf("make: %w (it takes a gcc and a C library as new as those of %s)\n%s", err, k.Archive.Suite, out)
 	}
 	return nil
 }
