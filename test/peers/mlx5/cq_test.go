@@ -121,9 +121,6 @@ func (t *twin) arm(q *twinCQ) error {
 	}
 	if t.oneIn(2) {
 		over, cancel := context.WithCancel(context.Background())
-		// Contexts that end before this call share one channel. The CQ would take
-		// them for one, follow it, and later wake before the event below has come.
-		over.Done()
 		cancel()
 		if _, err := q.ours.WaitSolicited(over, make([]uverbs.Completion, 1)); !errors.Is(err, context.Canceled) {
 			return errors.Join(errors.New("a wait on an empty CQ was not cancelled"), err)
