@@ -57,6 +57,10 @@ linters:
       - path: (^|/)(internal|providers|cmd|tools|test)/
         linters: [revive]
         text: "^exported: exported (method|const) "
+      # cgo's own pointer checks compare 0 with 0.
+      - path: (^|/)test/peers/
+        linters: [gocritic]
+        text: "^dupSubExpr: .* `==` operator"
 
 formatters:
   enable: [gofmt, goimports]

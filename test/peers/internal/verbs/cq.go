@@ -58,7 +58,7 @@ func (q *CQ) Arm(solicitedOnly bool) error {
 func (q *CQ) TakeEvent() error {
 	var cq *C.struct_ibv_cq
 	var context unsafe.Pointer
-	if result, err := C.ibv_get_cq_event(q.c.channel, &cq, &context); result != 0 { //nolint:gocritic // The complaint is about what cgo generates.
+	if result, err := C.ibv_get_cq_event(q.c.channel, &cq, &context); result != 0 {
 		return err
 	}
 	C.ibv_ack_cq_events(cq, 1)

@@ -127,17 +127,17 @@ func (q *QP) build(batch []Request, abort bool) error {
 // BindType1 calls ibv_bind_mw, which picks the window's new key.
 func (q *QP) BindType1(id uint64, flags Flags, b Binding) error {
 	bind := C.struct_ibv_mw_bind{wr_id: C.uint64_t(id), send_flags: C.uint(flags), bind_info: b.info()}
-	return errno(C.ibv_bind_mw(q.c, b.MW.c, &bind)) //nolint:gocritic // The complaint is about what cgo generates.
+	return errno(C.ibv_bind_mw(q.c, b.MW.c, &bind))
 }
 
 // PostRecv posts one receive.
 func (q *QP) PostRecv(id uint64, sges ...SGE) error {
 	r := (&Request{ID: id, SGEs: sges}).flat()
-	return errno(C.post_receive(q.c, nil, &r)) //nolint:gocritic // The complaint is about what cgo generates.
+	return errno(C.post_receive(q.c, nil, &r))
 }
 
 // PostRecv posts one receive.
 func (s *SRQ) PostRecv(id uint64, sges ...SGE) error {
 	r := (&Request{ID: id, SGEs: sges}).flat()
-	return errno(C.post_receive(nil, s.c, &r)) //nolint:gocritic // The complaint is about what cgo generates.
+	return errno(C.post_receive(nil, s.c, &r))
 }

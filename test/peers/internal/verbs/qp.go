@@ -94,7 +94,7 @@ func (d *Device) CreateQP(cfg QPConfig) *QP {
 	create := cfg.Create
 	if create == nil {
 		create = func(unsafe.Pointer) (unsafe.Pointer, error) {
-			qp, err := C.ibv_create_qp_ex(d.context, &attr) //nolint:gocritic // The complaint is about what cgo generates.
+			qp, err := C.ibv_create_qp_ex(d.context, &attr)
 			return unsafe.Pointer(qp), err
 		}
 	}
@@ -191,7 +191,7 @@ func (d *Device) CreateSRQ(depth, sges int, cq *CQ) *SRQ {
 		attr.comp_mask |= C.IBV_SRQ_INIT_ATTR_XRCD | C.IBV_SRQ_INIT_ATTR_CQ
 		attr.srq_type, attr.xrcd, attr.cq = C.IBV_SRQT_XRC, d.domain(), cq.c
 	}
-	srq, err := C.ibv_create_srq_ex(d.context, &attr) //nolint:gocritic // The complaint is about what cgo generates.
+	srq, err := C.ibv_create_srq_ex(d.context, &attr)
 	own(d, "SRQ", srq, err, func() C.int { return C.ibv_destroy_srq(srq) })
 	return &SRQ{Depth: int(attr.attr.max_wr), c: srq}
 }
