@@ -88,7 +88,14 @@ func (q *qp) Modify(attr *kernel.QPAttr) error {
 		return err
 	}
 	q.failed.Store(attr.MovesTo(kernel.StateError))
-	if !attr.MovesTo(kernel.StateRTS) || q.send.Outstanding() == 0 {
+	switch {
+	case q.send.Outstanding() == 0:
+		return nil
+	case attr.MovesTo(kernel.StateReset):
+		// Linux 6.12 rewinds its requester before it empties the ring. That would
+		// send the wiped slots later on, and could lose a request behind them.
+		return q.kernel.ModifyQP(q.handle, attr, kernel.Payload{})
+	case !attr.MovesTo(kernel.StateRTS):
 		return nil
 	}
 	// Linux 6.1 does not by itself resume a queue that was paused. The
