@@ -6,7 +6,7 @@ SHELL := /bin/bash
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
 
-GOLANGCI_LINT_VERSION := 2.13.2
+GOLANGCI_LINT_VERSION := 2.12.2
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 PLATFORMS := linux/amd64 linux/arm64 linux/386 darwin/arm64 windows/amd64
 
@@ -222,9 +222,7 @@ $(C_PROGRAMS):
 	$(CC) -O2 -Wall -Wextra -Werror -o $@ $< -Wl,--as-needed -lrdmacm -libverbs -lmlx5 -lefa -lpthread
 
 bin/tools/golangci-lint-%:
-	@mkdir -p $(@D)
-	if [[ $$(golangci-lint version --short 2>/dev/null) == $* ]]; then cp "$$(command -v golangci-lint)" $@; else \
-		GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$* && mv $(@D)/golangci-lint $@; fi
+	@tools/linter.sh $* $@
 
 bin/tools/apidiff-%:
 	GOBIN="$(CURDIR)/$(@D)" go install golang.org/x/exp/cmd/apidiff@$* && mv $(@D)/apidiff $@
