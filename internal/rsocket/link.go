@@ -9,7 +9,7 @@ const (
 	SendDepth = 63
 	// RecvDepth is the number of empty receives posted before the handshake.
 	// Control messages take no credit, so they get receives of their own.
-	RecvDepth = credits + 16
+	RecvDepth = credits + 16 + replenishBatch
 	// InlineSize is the longest Work.Inline.
 	InlineSize = 64
 	// TableSize is the room for offers that follows the receive ring.
@@ -25,6 +25,8 @@ const (
 )
 
 const (
+	replenishBatch = 16 // receives are posted again so many at a time
+
 	credits  = 128
 	segments = 2 // the parts of the receive ring that are offered in turn
 )

@@ -33,6 +33,7 @@ type Stream struct {
 	in      inbound
 	out     outbound
 	backlog backlog
+	spent   int    // receives that are not yet posted again
 	entry   uint32 // of the peer's table, for the next offer
 	scratch [bufferSize]byte
 
@@ -125,7 +126,6 @@ func (s *Stream) wait() {
 }
 
 func (s *Stream) handle(cs []Completion, linkErr error) {
-	arrivals := 0
 	for i := range cs {
 		switch c := &cs[i]; {
 		case c.Err != nil:
@@ -133,7 +133,7 @@ func (s *Stream) handle(cs []Completion, linkErr error) {
 		case !c.Arrival:
 			s.backlog.complete(c.ID)
 		case !s.violated:
-			arrivals++
+			s.spent++
 			if err := s.receive(c.Message, c.Length); err != nil {
 				s.violated = true
 				s.fail(err)
@@ -144,8 +144,9 @@ func (s *Stream) handle(cs []Completion, linkErr error) {
 	if len(cs) == 0 {
 		return
 	}
-	if arrivals > 0 && s.failure == nil {
-		s.fail(s.link.Replenish(arrivals))
+	if s.spent >= replenishBatch && s.failure == nil {
+		s.fail(s.link.Replenish(s.spent))
+		s.spent = 0
 	}
 	s.grant()
 	s.changed.Broadcast()
