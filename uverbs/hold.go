@@ -30,13 +30,15 @@ var holders atomic.Int32
 type lookout struct {
 	dev     *Device
 	channel *kernel.CompletionChannel
+	behind  atomic.Bool // a waiter has left an event unread
 
 	mu      sync.Mutex
 	held    bool
-	parked  int
+	parked  atomic.Int32
 	watched bool // by the goroutine
 
 	holds    uint
+	most     int // holders, at the last census
 	runnable [1]metrics.Sample
 }
 
@@ -68,6 +70,13 @@ func (l *lookout) deliver() bool {
 	return true
 }
 
+// catchUp reads an event that a waiter left, which spares the next a false start.
+func (l *lookout) catchUp() {
+	if l.behind.Load() && l.behind.Swap(false) {
+		l.deliver()
+	}
+}
+
 func (l *lookout) deliverAll() {
 	for more := true; more; {
 		more = l.deliver()
@@ -76,12 +85,12 @@ func (l *lookout) deliverAll() {
 
 // change counts parked waiters, gives up the hold if asked, and has the
 // goroutine watch if it is needed.
-func (l *lookout) change(parked int, release bool) {
+func (l *lookout) change(parked int32, release bool) {
 	l.mu.Lock()
-	l.parked += parked
+	waiting := l.parked.Add(parked)
 	l.held = l.held && !release
 	var err error
-	if l.parked > 0 && !l.held && !l.watched {
+	if waiting > 0 && !l.held && !l.watched {
 		err = l.channel.Watch(true)
 		l.watched = err == nil
 	}
@@ -91,33 +100,39 @@ func (l *lookout) change(parked int, release bool) {
 	}
 }
 
-// take makes the caller the one who reads events, if nobody is.
-func (l *lookout) take() bool {
+// take makes the caller the one who reads events, if nobody is and there is room
+// for so many holders.
+func (l *lookout) take(holders int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.held || l.crowded() || l.watched && l.channel.Watch(false) != nil {
+	if l.held || holders > l.room() || l.watched && l.channel.Watch(false) != nil {
 		return false
 	}
 	l.held, l.watched = true, false
 	return true
 }
 
-// crowded reports whether goroutines have lately been waiting for a processor.
-// A waiter that holds its thread keeps one from them.
-func (l *lookout) crowded() bool {
+// room returns how many waiters may hold their threads, and so their processors.
+// It is none if goroutines have lately been waiting for one. Otherwise half stay
+// free for timers, the network and whoever ends a context.
+func (l *lookout) room() int {
 	if l.holds++; l.holds%holdsPerCensus == 1 {
 		metrics.Read(l.runnable[:])
+		l.most = 0
+		if count := l.runnable[0].Value; count.Kind() == metrics.KindUint64 && count.Uint64() == 0 {
+			l.most = runtime.GOMAXPROCS(0) / 2
+		}
 	}
-	count := l.runnable[0].Value
-	return count.Kind() != metrics.KindUint64 || count.Uint64() > 0
+	return l.most
 }
 
 // await is the sleep of a waiter on cq: held if it may be, and then parked.
-func (l *lookout) await(ctx context.Context, cq *CQ, bell chan struct{}) error {
+// A waiter that is eager for any completion may be woken for none.
+func (l *lookout) await(ctx context.Context, cq *CQ, bell chan struct{}, eager bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if cq.follows(ctx) && l.hold(ctx, cq, bell) {
+	if cq.follows(ctx) && l.hold(ctx, cq, bell, eager) {
 		return nil
 	}
 	l.change(1, false)
@@ -125,11 +140,10 @@ func (l *lookout) await(ctx context.Context, cq *CQ, bell chan struct{}) error {
 	return park(ctx, bell)
 }
 
-// hold reports whether the bell rang in time.
-func (l *lookout) hold(ctx context.Context, cq *CQ, bell chan struct{}) bool {
-	// Half the processors stay free for timers, the network and whoever ends ctx.
+// hold reports whether the waiter was woken in time.
+func (l *lookout) hold(ctx context.Context, cq *CQ, bell chan struct{}, eager bool) bool {
 	defer holders.Add(-1)
-	if int(holders.Add(1)) > runtime.GOMAXPROCS(0)/2 || !l.take() {
+	if !l.take(int(holders.Add(1))) {
 		return false
 	}
 	defer l.change(0, true)
@@ -138,6 +152,11 @@ func (l *lookout) hold(ctx context.Context, cq *CQ, bell chan struct{}) bool {
 		cq.waiters.sleeper.Store(l.channel)
 		ready := len(bell) == 0 && ctx.Err() == nil && l.channel.Sleep(left)
 		cq.waiters.sleeper.Store(nil)
+		if ready && eager && l.parked.Load() == 0 {
+			// The event is most likely this waiter's, and can be read later.
+			l.behind.Store(true)
+			return true
+		}
 		delivered := ready && l.deliver()
 		select {
 		case <-bell:

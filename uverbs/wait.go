@@ -75,9 +75,10 @@ func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, er
 	if len(cs) == 0 {
 		return 0, failure("wait", cq, faultf(ErrInvalid, "the slice has no room for a completion"))
 	}
+	cq.catchUp() // before there is a bell for it to ring
 	bell := cq.waiters.enlist()
 	defer cq.waiters.dismiss(bell)
-	for {
+	for ; ; cq.catchUp() {
 		// Arming raises no event for what is already there, so the poll
 		// comes after it.
 		armErr := cq.arm(level)
@@ -90,7 +91,7 @@ func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, er
 		if err := cq.waiters.takeAlarm(); err != nil {
 			return 0, err
 		}
-		if err := cq.await(ctx, bell); err != nil {
+		if err := cq.await(ctx, bell, level); err != nil {
 			return 0, err
 		}
 		if n, err := cq.Poll(cs); n > 0 || err != nil {
@@ -99,11 +100,17 @@ func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, er
 	}
 }
 
-func (cq *CQ) await(ctx context.Context, bell chan struct{}) error {
+func (cq *CQ) catchUp() {
+	if cq.timer == nil {
+		cq.dev.lookout.catchUp()
+	}
+}
+
+func (cq *CQ) await(ctx context.Context, bell chan struct{}, level arming) error {
 	if cq.timer != nil {
 		return park(ctx, bell)
 	}
-	return cq.dev.lookout.await(ctx, cq, bell)
+	return cq.dev.lookout.await(ctx, cq, bell, level == armedForAny)
 }
 
 func park(ctx context.Context, bell chan struct{}) error {
