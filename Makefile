@@ -151,7 +151,7 @@ test-install: programs ## go install from a git URL and from a module zip, then 
 BENCH := -run '^$$' -bench
 
 bench-rxe: programs ## posting, bandwidth and round trips beside libibverbs, in a guest
-	$(PEERS) $(call in-guest) $(BENCH) Rxe -benchtime 200x ./rxe
+	$(PEERS) $(call in-guest) $(BENCH) Rxe -benchtime 30x ./rxe
 
 bench-mlx5: setup-test ## the mlx5 data path beside libmlx5, on a pretend kernel
 	$(PEERS) test $(BENCH) Mlx5 -benchtime 2000x $(TESTFLAGS) ./mlx5
@@ -160,10 +160,11 @@ bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
 	$(PEERS) test $(BENCH) . -benchtime 4000x $(TESTFLAGS) ./efa
 
 bench-rdmanet: programs ## bulk transfer and round trips beside C rsockets, in a guest
-	$(PEERS) $(call in-guest) $(BENCH) . -benchtime 40x ./rsockets
+	$(PEERS) $(call in-guest) $(BENCH) . -benchtime 30x ./rsockets
 
 bench-mrcache: programs ## the registration cache beside registering each time, in a guest
 	go $(call in-guest,-cpus 1) $(BENCH) . -benchtime 10x ./test/mrcache
+	go test $(BENCH) . -benchtime 100x ./mrcache
 
 bench-scale: programs ## memory and time for each QP, from 100 to 10,000, in a guest
 	go $(call in-guest) $(BENCH) Scale -benchtime 1x ./test/soak

@@ -139,7 +139,9 @@ func contender(b *testing.B, program string) func(request) (report string) {
 	}
 }
 
-// compare times samples of ops operations, which shape turns into a request.
+// compare times samples of ops operations, which shape turns into a request. A
+// sample lasts some tenths of a second, so that it shows a process at work and not
+// Go's runtime waking up.
 func compare(b *testing.B, ops int, shape func(n uint64) request) {
 	ours, theirs := contender(b, "/proc/self/exe"), contender(b, guest.Binary(b, "rsockets-rpeer"))
 	fewest := math.MaxInt
@@ -165,10 +167,10 @@ func compare(b *testing.B, ops int, shape func(n uint64) request) {
 
 // BenchmarkBulk sends 64 KiB an operation, with one reply at the end of a sample.
 func BenchmarkBulk(b *testing.B) {
-	compare(b, 32, func(n uint64) request { return request{Rounds: min(n, 1), Size: piece, Count: n} })
+	compare(b, 256, func(n uint64) request { return request{Rounds: min(n, 1), Size: piece, Count: n} })
 }
 
 // BenchmarkRoundTrip sends 64 bytes and waits for 64.
 func BenchmarkRoundTrip(b *testing.B) {
-	compare(b, 50, func(n uint64) request { return request{Rounds: n, Size: reply, Count: 1} })
+	compare(b, 500, func(n uint64) request { return request{Rounds: n, Size: reply, Count: 1} })
 }

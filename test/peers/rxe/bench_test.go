@@ -28,19 +28,21 @@ type end[Peer any] interface {
 }
 
 // BenchmarkRxe moves data from one device of the guest to the other. Each
-// library has a connection of its own, with the same sizes and timers.
+// library has a connection of its own, with the same sizes and timers. A sample
+// lasts some tenths of a second: each return from C sets Go's monitor thread
+// polling for a few milliseconds, which a program that has no C would not pay.
 func BenchmarkRxe(b *testing.B) {
 	for _, batch := range []int{1, maxBatch} {
 		b.Run(fmt.Sprintf("write/batch=%d", batch), func(b *testing.B) {
-			compare(b, small, 2*depth, streaming[*goEnd](batch, depth), streaming[*cEnd](batch, depth))
+			compare(b, small, 4096, streaming[*goEnd](batch, depth), streaming[*cEnd](batch, depth))
 		})
 	}
 	b.Run("bandwidth", func(b *testing.B) {
 		const window = 4
-		compare(b, large, 4*window, streaming[*goEnd](1, window), streaming[*cEnd](1, window))
+		compare(b, large, 256, streaming[*goEnd](1, window), streaming[*cEnd](1, window))
 	})
-	b.Run("roundtrip/polled", func(b *testing.B) { compare(b, small, 128, (*goEnd).volley, (*cEnd).volley) })
-	b.Run("roundtrip/event", func(b *testing.B) { compare(b, small, 64, sleeping[*goEnd](b), sleeping[*cEnd](b)) })
+	b.Run("roundtrip/polled", func(b *testing.B) { compare(b, small, 1024, (*goEnd).volley, (*cEnd).volley) })
+	b.Run("roundtrip/event", func(b *testing.B) { compare(b, small, 512, sleeping[*goEnd](b), sleeping[*cEnd](b)) })
 }
 
 // A work does n operations between two ends.
