@@ -61,9 +61,11 @@ func within(offset, length, size int) bool {
 
 // fits is the fast path's whole test: l is a usable section of 1 to most bytes.
 func (l Local) fits(pd *PD, most int) bool {
-	r := l.reg
-	return r != nil && latch.Peek(&r.pd) == pd && uint(l.length-1) < uint(most) &&
-		l.offset >= 0 && l.offset <= r.size-l.length
+	return l.reg != nil && latch.Peek(&l.reg.pd) == pd && l.inside(most)
+}
+
+func (l Local) inside(most int) bool {
+	return uint(l.length-1) < uint(most) && l.offset >= 0 && l.offset <= l.reg.size-l.length
 }
 
 func (l Local) writable() bool { return l.reg.access&AccessLocalWrite != 0 }

@@ -141,6 +141,7 @@ func (r *receiver) gather(bufs []Local) ([]driver.SGE, error) {
 	return list, err
 }
 
+//go:nosplit
 func (r *receiver) postMany(recvs []Recv) (err error) {
 	t := r.lock.TryLock()
 	if t == 0 {
@@ -165,26 +166,42 @@ func (r *receiver) postMany(recvs []Recv) (err error) {
 }
 
 // postOnLane posts the receives, if they fit and every buffer is plainly usable.
+//
+//go:nosplit
 func (r *receiver) postOnLane(recvs []Recv) bool {
 	lane := r.lane
 	n, room := lane.Next()
 	if uint64(len(recvs)-1) >= room {
 		return false
 	}
-	pd, ring, offset := r.pd, lane.Ring, lane.Offset(n)
-	for i := range recvs {
-		l := recvs[i].Buf
-		if !l.fits(pd, maxRecvLen) || !l.writable() {
+	for len(recvs) > 0 {
+		if !r.writable(recvs[0].Buf) {
 			return false
 		}
-		entry := ring.Segment(offset)
-		entry.SetBuffer(l.sge())
-		lane.EndAfter(entry)
-		*lane.ID(n) = recvs[i].ID
-		n, offset = n+1, offset+lane.Size
+		run := writeRun(lane, n, recvs)
+		recvs, n = recvs[run:], n+uint64(run)
 	}
 	lane.Publish(n)
 	return true
+}
+
+// writeRun writes receives from number n on, while they lie within the MR of the
+// first, and returns how many. Its loop has no more values than registers.
+func writeRun(lane *wqe.RecvLane, n uint64, recvs []Recv) int {
+	reg := recvs[0].Buf.reg
+	addr, key := reg.addr, reg.lkey
+	for i, recv := range recvs {
+		l := Local{reg, recv.Buf.offset, recv.Buf.length}
+		if recv.Buf.reg != reg || !l.inside(maxRecvLen) {
+			return i
+		}
+		*lane.ID(n) = recv.ID
+		entry := lane.Ring.Segment(lane.Offset(n))
+		entry.SetBuffer(driver.SGE{Addr: addr + uint64(l.offset), Len: uint32(l.length), Key: key})
+		lane.EndAfter(entry)
+		n++
+	}
+	return len(recvs)
 }
 
 // translate fills the chunk, and reports whether every buffer is plainly usable.

@@ -82,8 +82,9 @@ func queueRecvFull(e *env) {
 	x, y := e.pair(uverbs.QPConfig{RecvDepth: depth})
 	inboxes := y.Alloc((depth+1)*wordSize, 0)
 	recvs := make([]uverbs.Recv, depth+1)
+	mrs := []*uverbs.MR{inboxes, rig.Must(y.PD.Register(inboxes.Bytes(), uverbs.AccessLocalWrite))(e)}
 	for i := range recvs {
-		recvs[i] = uverbs.Recv{ID: uint64(i), Buf: word(inboxes, i)}
+		recvs[i] = uverbs.Recv{ID: uint64(i), Buf: word(mrs[i/3%2], i)}
 	}
 	rig.Refused(e, y.QP.PostRecvs(recvs), uverbs.ErrQueueFull, y.QP.String(), "depth "+strconv.Itoa(depth))
 	require.NoError(e, y.QP.PostRecvs(nil))
