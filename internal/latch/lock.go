@@ -44,11 +44,8 @@ type Lock struct {
 // TryLock takes the lock if it is free and unwanted, and returns zero
 // otherwise. It inlines, so hot paths call it before [Lock.Lock].
 func (l *Lock) TryLock() Ticket {
-	// The word is read first: whoever shuts the lock and then finds it
-	// held knows that no later holder can follow.
-	w := l.word.value.Load()
-	if w&1|uint64(l.attention.Load()) == 0 && l.word.value.CompareAndSwap(w, w+1) {
-		return Ticket(w + 1)
+	if g, free := l.Glimpse(); free && l.Seize(g) {
+		return g.Ticket()
 	}
 	return 0
 }
@@ -60,7 +57,9 @@ type Glimpse uint64
 
 // Glimpse looks at the lock, and reports whether it is free and unwanted.
 func (l *Lock) Glimpse() (g Glimpse, free bool) {
-	w := l.word.value.Load() // first, as in TryLock
+	// The word is read first: whoever shuts the lock and then finds it
+	// held knows that no later holder can follow.
+	w := l.word.value.Load()
 	return Glimpse(w), w&1|uint64(l.attention.Load()) == 0
 }
 
@@ -93,9 +92,6 @@ func (l *Lock) Unlock(t Ticket) {
 		l.ring()
 	}
 }
-
-// Holds reports whether t is the current holding. It is for whoever got t.
-func (l *Lock) Holds(t Ticket) bool { return l.word.Peek() == uint64(t) }
 
 // Holder returns the current holding, or zero.
 func (l *Lock) Holder() Ticket {

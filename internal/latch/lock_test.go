@@ -39,7 +39,7 @@ func TestTicketsAreNotReused(t *testing.T) {
 	l.Unlock(first)
 	assert.Zero(t, l.Holder())
 	second := l.Lock()
-	assert.False(t, l.Holds(first))
+	assert.NotEqual(t, first, l.Holder())
 	assert.Equal(t, second, l.Holder())
 }
 
@@ -57,7 +57,7 @@ func TestShutEndsWaitsButNotTheHolding(t *testing.T) {
 	for range 3 {
 		assert.Zero(t, <-got)
 	}
-	require.True(t, l.Holds(held))
+	require.Equal(t, held, l.Holder())
 	go l.Unlock(held)
 	l.Retire()
 	assert.Zero(t, l.Holder())
