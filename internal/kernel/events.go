@@ -1,11 +1,8 @@
 package kernel
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"sync/atomic"
-	"syscall"
 
 	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
@@ -14,61 +11,31 @@ import (
 // A channel is a file of events. Reading it holds no thread, and closing it
 // wakes the reader. One goroutine reads it.
 type channel struct {
-	file   *os.File
-	conn   syscall.RawConn
-	fd     int
-	closed atomic.Bool
-
-	// The state of one read lives here, so that none allocates.
-	attempt func(fd uintptr) (done bool)
-	buf     [16]byte
-	size    int
-	err     error
+	file *os.File
+	fd   int
+	buf  [16]byte
 }
 
-func newChannel(fd int, name string) (*channel, error) {
+func newChannel(fd int, name string) (channel, error) {
 	file, err := pollable(fd, name)
-	if err != nil {
-		return nil, err
-	}
-	c := &channel{file: file, fd: fd}
-	c.attempt = c.read
-	if c.conn, err = file.SyscallConn(); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return c, nil
+	return channel{file: file, fd: fd}, err
 }
 
 // Close closes the file.
-func (c *channel) Close() error {
-	c.closed.Store(true)
-	return c.file.Close()
-}
+func (c *channel) Close() error { return c.file.Close() }
 
 // next fills event with the next one. A read returns a single event.
 func (c *channel) next(event []byte) error {
-	c.size = len(event)
-	if err := c.conn.Read(c.attempt); err != nil {
-		if c.closed.Load() {
-			return os.ErrClosed
-		}
-		return err
+	n, err := c.file.Read(c.buf[:len(event)])
+	if err == nil && n != len(event) {
+		err = fmt.Errorf("an event has %d bytes in place of %d", n, len(event))
 	}
 	copy(event, c.buf[:])
-	return c.err
-}
-
-func (c *channel) read(fd uintptr) (done bool) {
-	var n int
-	n, done, c.err = readNow(fd, c.buf[:c.size])
-	if done && c.err == nil && n != c.size {
-		c.err = fmt.Errorf("an event has %d bytes in place of %d", n, c.size)
-	}
-	return done
+	return err
 }
 
 // An AsyncChannel carries the asynchronous events of a device and its objects.
-type AsyncChannel struct{ *channel }
+type AsyncChannel struct{ channel }
 
 // An AsyncEvent is about the object with the cookie Element, or for a port's
 // event about the port of that number.

@@ -46,6 +46,4 @@ func DeleteLink(int) error { return errPlatform }
 
 func pollable(int, string) (*os.File, error) { return nil, errPlatform }
 
-func readNow(uintptr, []byte) (n int, done bool, err error) { return 0, true, errPlatform }
-
 func isBrief(writeCommand) bool { return false }
