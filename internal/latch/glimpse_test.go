@@ -24,3 +24,12 @@ func TestSeizeFailsAfterAnotherHolder(t *testing.T) {
 	_, free = l.Glimpse()
 	require.False(t, free)
 }
+
+func TestSeizeFailsAfterShut(t *testing.T) {
+	var l Lock
+	stale, free := l.Glimpse()
+	require.True(t, free)
+	l.Retire()
+	require.False(t, l.Seize(stale))
+	require.Zero(t, l.Holder())
+}

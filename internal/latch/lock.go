@@ -102,9 +102,14 @@ func (l *Lock) Holder() Ticket {
 }
 
 // Shut makes every waiting and future Lock return zero. A current holder keeps
-// the lock until it unlocks.
+// the lock until it unlocks, and once Shut has returned no other can follow it.
 func (l *Lock) Shut() {
 	l.attention.Or(shut)
+	// A goroutine that found the lock free before the flag was set may be about
+	// to swap the word. Moving a free word on makes that swap fail.
+	for w := l.word.Load(); w&1 == 0 && !l.word.value.CompareAndSwap(w, w+2); {
+		w = l.word.Load()
+	}
 	l.ring()
 }
 
