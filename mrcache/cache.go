@@ -42,7 +42,7 @@ func New(pd *uverbs.PD, config Config) (*Cache, error) {
 		return nil, fmt.Errorf("mrcache: new cache: %w: zero or nil protection domain", uverbs.ErrInvalid)
 	}
 	return newCache(config, func(buf []byte, access uverbs.Access) (registration, error) {
-		mr, err := pd.Register(buf, access)
+		mr, err := pd.CreateMR(uverbs.MRConfig{Buffer: buf, Access: access, FreshIOVA: true})
 		if err != nil {
 			return registration{}, err
 		}

@@ -58,7 +58,8 @@ func (l *link) create(port int, opts Options) (err error) {
 	if l.send, err = l.pd.Alloc(opts.WriteBuffer, 0); err != nil {
 		return err
 	}
-	if l.recv, err = l.pd.Alloc(opts.ReadBuffer+rsocket.TableSize, uverbs.AccessRemoteWrite); err != nil {
+	ring := uverbs.MRConfig{Size: opts.ReadBuffer + rsocket.TableSize, Access: uverbs.AccessRemoteWrite, FreshIOVA: true}
+	if l.recv, err = l.pd.CreateMR(ring); err != nil {
 		return err
 	}
 	if l.cq, err = l.dev.CreateCQ(uverbs.CQConfig{Depth: rsocket.SendDepth + rsocket.RecvDepth}); err != nil {

@@ -48,6 +48,12 @@ type MRConfig struct {
 	// IOVA is the address that peers use for the first byte, in place of its
 	// real one. With Buffer, both must have the same offset in their page.
 	IOVA Optional[uint64]
+
+	// FreshIOVA gives the MR an address that no other registration of this
+	// Device has had or will have. A device may hand a closed MR's key out
+	// again at once, so only this makes sure that a peer's old [Remote] reaches
+	// no later MR. It excludes IOVA.
+	FreshIOVA bool
 }
 
 // Alloc returns size zeroed bytes on the Go heap, registered.
@@ -83,6 +89,9 @@ func (pd *PD) CreateMR(cfg MRConfig) (*MR, error) {
 		}
 		spec := pd.specFor(buf, cfg.Access)
 		spec.IOVA = cfg.IOVA.Or(spec.IOVA)
+		if cfg.FreshIOVA {
+			spec.IOVA = d.iovas.take(spec.Start, spec.Length)
+		}
 		registered, err := d.kernel.RegisterMR(spec)
 		if err != nil {
 			kernel.Unmap(mapping)

@@ -35,6 +35,8 @@ func (c MRConfig) memory() (buf, mapping []byte, err error) {
 	switch {
 	case len(c.Buffer) == 0 && c.Size == 0:
 		return nil, nil, errEmptyMemory
+	case placed && c.FreshIOVA:
+		return nil, nil, faultf(ErrInvalid, "FreshIOVA excludes IOVA")
 	case iova+uint64(max(c.Size, len(c.Buffer), 1)-1) < iova:
 		return nil, nil, faultf(ErrOutOfRange, "%d bytes at IOVA %#x do not fit the address space", max(c.Size, len(c.Buffer)), iova)
 	case c.Buffer == nil:
