@@ -179,7 +179,7 @@ vet: setup-test ## run go vet on all code
 	go vet -tags integration ./...
 	$(PEERS) vet -tags integration ./...
 
-generate: setup-test ## regenerate internal/abi from Debian's kernel headers
+generate: setup-test ## regenerate internal/sys/abi from Debian's kernel headers
 	go run ./tools/gen
 
 generated: setup-test ## check that the generated code is current

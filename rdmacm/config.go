@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/goverbs/goverbs/internal/ibta"
-	"github.com/goverbs/goverbs/internal/ucma"
+	"github.com/goverbs/goverbs/internal/sys/ucma"
 )
 
 // Config is what must be settled before there is a route. The zero value is usable.

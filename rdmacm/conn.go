@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/goverbs/goverbs/eventq"
-	"github.com/goverbs/goverbs/internal/abi"
-	"github.com/goverbs/goverbs/internal/ucma"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/ucma"
 	"github.com/goverbs/goverbs/uverbs"
 )
 

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/abi"
-	"github.com/goverbs/goverbs/internal/ucma"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/ucma"
 	"github.com/goverbs/goverbs/uverbs"
 )
 

@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/abi"
-	"github.com/goverbs/goverbs/internal/ucma"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/ucma"
 	"github.com/goverbs/goverbs/uverbs"
 )
 

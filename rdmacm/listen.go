@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/hostport"
-	"github.com/goverbs/goverbs/internal/ucma"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/ucma"
 	"github.com/goverbs/goverbs/uverbs"
 )
 

@@ -6,9 +6,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/hostport"
-	"github.com/goverbs/goverbs/internal/ucma"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/ucma"
 )
 
 // Route is the two ends of a connection, and the local device between them.

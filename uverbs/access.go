@@ -1,6 +1,6 @@
 package uverbs
 
-import "github.com/goverbs/goverbs/internal/abi"
+import "github.com/goverbs/goverbs/internal/sys/abi"
 
 // Access is a set of rights to memory. The device may always read registered
 // memory on behalf of its own process, so zero is right for send buffers.

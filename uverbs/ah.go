@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // An AH is an address handle: a resolved [Path] that datagrams are sent along.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
 	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 const (

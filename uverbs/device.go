@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 var errLost = faultf(ErrDeviceLost, "the device has failed or was removed; close it, and open it again when it is back")

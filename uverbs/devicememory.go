@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // DeviceMemory is memory on the device itself. Peers reach it without crossing

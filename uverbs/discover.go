@@ -8,7 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A GUID is the unique number of a device.

@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/goverbs/goverbs/eventq"
-	"github.com/goverbs/goverbs/internal/abi"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // An EventType says what happened to a device or one of its objects.

@@ -10,8 +10,8 @@ import (
 	"net/netip"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/abi"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A Protocol is a transport protocol that a [FlowRule] can match.

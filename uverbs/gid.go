@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // A GIDType is the protocol that an address is for.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/goverbs/goverbs/eventq"
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 func TestBestSource(t *testing.T) {

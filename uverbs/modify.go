@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // Modify changes the QP's state, its attributes or both. An attribute that the

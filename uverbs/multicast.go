@@ -6,7 +6,7 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // MulticastQP is the [Dest.QP] of a datagram to a group.

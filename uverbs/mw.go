@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // An MWType says how a window is revoked.

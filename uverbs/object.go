@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A rank orders the kinds of object so that each comes before all that it can

@@ -5,7 +5,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A Placement says where an MR's own memory comes from.

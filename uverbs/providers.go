@@ -2,7 +2,7 @@ package uverbs
 
 import (
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/providers/efa"
 	"github.com/goverbs/goverbs/providers/mlx5"
 	"github.com/goverbs/goverbs/providers/rxe"

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/goverbs/goverbs/internal/ibta"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 const maxRetries = 7

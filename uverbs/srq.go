@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 const defaultSRQDepth = 256

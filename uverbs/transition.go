@@ -1,7 +1,7 @@
 package uverbs
 
 import (
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A QPState is a state of a QP.

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // pollInterval is how often a CQ without interrupts is looked at for a waiter.

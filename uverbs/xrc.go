@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // An XRCDomain lets one connection per host reach the SRQs of all that host's

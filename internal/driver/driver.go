@@ -13,7 +13,7 @@ package driver
 import (
 	"time"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A Provider opens one family of devices. It has no methods, so that the

@@ -1,6 +1,6 @@
 package driver
 
-import "github.com/goverbs/goverbs/internal/kernel"
+import "github.com/goverbs/goverbs/internal/sys/kernel"
 
 // A QPType is a transport.
 type QPType uint8

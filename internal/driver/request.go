@@ -1,6 +1,6 @@
 package driver
 
-import "github.com/goverbs/goverbs/internal/kernel"
+import "github.com/goverbs/goverbs/internal/sys/kernel"
 
 // An Op is the operation of a request or a completion.
 type Op uint8

@@ -3,8 +3,8 @@ package llq
 import (
 	"unsafe"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/mmio"
 )
 

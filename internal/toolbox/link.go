@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // maxDeviceName and maxNetdevName are the kernel's limits, in bytes.

@@ -3,8 +3,8 @@ package wqe
 import (
 	"unsafe"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/mmio"
 )
 

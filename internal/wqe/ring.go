@@ -9,7 +9,7 @@ package wqe
 import (
 	"unsafe"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/mmio"
 )
 

@@ -3,8 +3,8 @@ package wqe
 import (
 	"unsafe"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // A Segment is any one segment of a WQE.

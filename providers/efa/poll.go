@@ -1,8 +1,8 @@
 package efa
 
 import (
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // Where the masks of a completion's flags start.

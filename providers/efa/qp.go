@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/mmio"
 )
 

@@ -1,8 +1,8 @@
 package efa
 
 import (
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // failures gives each of the device's error codes its verbs status, and its cause in words.

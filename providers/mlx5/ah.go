@@ -3,9 +3,9 @@ package mlx5
 import (
 	"math/rand/v2"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // The packed fields of an address vector.

@@ -8,8 +8,8 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/abi"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/mmio"
 )
 

@@ -3,8 +3,8 @@ package mlx5
 import (
 	"fmt"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // eceVersion1 lets firmware that has them negotiate connection options.

@@ -4,7 +4,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A record is a doorbell record: two big-endian counters in host memory, from

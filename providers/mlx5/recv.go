@@ -1,8 +1,8 @@
 package mlx5
 
 import (
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/wqe"
 )
 

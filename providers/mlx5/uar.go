@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/goverbs/goverbs/internal/abi"
-	"github.com/goverbs/goverbs/internal/kernel"
 	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/internal/wqe"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )

@@ -1,8 +1,8 @@
 package rxe
 
 import (
-	"github.com/goverbs/goverbs/internal/abi"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // putReceive fills the slot at index.

@@ -47,7 +47,7 @@ func TestOutputMatchesC(t *testing.T) {
 	require.NoError(t, writeTree(module, map[string]string{
 		"go.mod":     "module toy\ngo 1.26\n",
 		"use.go":     readFile(t, "testdata/use.go"),
-		"abi/abi.go": readFile(t, "../../internal/abi/abi.go"),
+		"abi/abi.go": readFile(t, "../../internal/sys/abi/abi.go"),
 		"abi/toy.go": code,
 	}))
 	output, err := goCommand(t, module, "", "run", ".")

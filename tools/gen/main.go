@@ -1,8 +1,8 @@
-// Gen writes internal/abi from Linux's headers. Run it from the module's root:
+// Gen writes internal/sys/abi from Linux's headers. Run it from the module's root:
 //
 //	go run ./tools/gen [-check] [-source DIR] [-newest-source DIR] [AREA...]
 //
-// Each file tools/gen/spec/AREA.spec becomes internal/abi/AREA.go. A C compiler ($CC, or gcc)
+// Each file tools/gen/spec/AREA.spec becomes internal/sys/abi/AREA.go. A C compiler ($CC, or gcc)
 // decides every layout and value, and gen reads them from its debugging information. The headers
 // come from Debian's linux-source-6.12, which is downloaded once into the user's cache.
 //
@@ -45,7 +45,7 @@ type options struct {
 }
 
 func main() {
-	opts := options{specDir: "tools/gen/spec", outDir: "internal/abi"}
+	opts := options{specDir: "tools/gen/spec", outDir: "internal/sys/abi"}
 	flag.StringVar(&opts.stable, "source", "", "use the kernel source in `dir`, not Debian's "+stablePackage)
 	flag.StringVar(&opts.newest, "newest-source", "", "use the kernel source in `dir`, not Debian's backport")
 	flag.BoolVar(&opts.check, "check", false, "write nothing, and fail if the output is stale")

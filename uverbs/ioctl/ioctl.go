@@ -14,7 +14,7 @@ import (
 	"math"
 	"unsafe"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // Number is the request number to pass to ioctl(2).

@@ -3,7 +3,7 @@ package ioctl
 import (
 	"unsafe"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // alignedBytes allocates size bytes, a multiple of the word size. It is never

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/uverbs"
 )
 

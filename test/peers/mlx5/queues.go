@@ -8,7 +8,7 @@ import (
 )
 
 // The device's side of the queues. Offsets are written out here, so that they
-// owe nothing to internal/abi.
+// owe nothing to internal/sys/abi.
 const (
 	segmentSize = 16
 	blockSize   = 64

@@ -6,7 +6,7 @@
 // commands get the same answers, and whatever then differs is their doing.
 //
 // The kernel answers the part of each command that all devices share, with the
-// layouts of the system's headers, not those of internal/abi. A [Driver] adds
+// layouts of the system's headers, not those of internal/sys/abi. A [Driver] adds
 // the rest.
 package pretend
 
@@ -20,7 +20,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/internal/kernel"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A Device describes what the kernel offers.

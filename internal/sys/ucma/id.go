@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/goverbs/goverbs/eventq"
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // ErrDeviceRemoved ends the IDs that were bound to a device which has gone.

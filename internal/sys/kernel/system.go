@@ -10,7 +10,7 @@ package kernel
 import (
 	"sync/atomic"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // Event is something that happened to an ID.

@@ -1,6 +1,6 @@
 package kernel
 
-import "github.com/goverbs/goverbs/internal/abi"
+import "github.com/goverbs/goverbs/internal/sys/abi"
 
 // A FlowSpec is a rule that steers packets to a QP. It matches the layers that
 // are not nil, whose headers CreateFlow fills in.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 

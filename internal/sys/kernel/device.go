@@ -5,7 +5,7 @@ import (
 	"math"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 

@@ -3,7 +3,7 @@ package kernel
 import (
 	"os"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 

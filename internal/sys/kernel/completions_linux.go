@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // A CompletionChannel tells which armed CQ has a completion. A thread can sleep

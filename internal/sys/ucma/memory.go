@@ -3,7 +3,7 @@ package ucma
 import (
 	"unsafe"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // scratch holds the command in flight and what it points to. It lives on the

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/abi"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // send runs a command that has no reply. The handle never changes, so a

@@ -1,6 +1,6 @@
 package kernel
 
-import "github.com/goverbs/goverbs/internal/abi"
+import "github.com/goverbs/goverbs/internal/sys/abi"
 
 // A Path is the way to a peer's port.
 type Path struct {
