@@ -20,7 +20,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/vm"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/vm"
 )
 
 // Exit statuses of verbsvm's own. All but the first are those of timeout(1) and the shell.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/internal/nic/connectx"
+	"github.com/goverbs/goverbs/internal/modelstats"
 	"github.com/goverbs/goverbs/test/internal/conformance"
 	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/test/internal/rig"
@@ -29,9 +29,9 @@ var (
 
 func roce() bool { return guest.Kind() == guest.MLX5RoCE }
 
-func stats(t *testing.T) connectx.Stats {
+func stats(t *testing.T) modelstats.ConnectX {
 	t.Helper()
-	s, err := connectx.ReadStats(deviceName)
+	s, err := modelstats.ReadConnectX(deviceName)
 	require.NoError(t, err)
 	return s
 }

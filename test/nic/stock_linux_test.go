@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/internal/nic/connectx"
+	"github.com/goverbs/goverbs/internal/modelstats"
 	"github.com/goverbs/goverbs/test/internal/guest"
 )
 
@@ -28,9 +28,9 @@ const (
 
 func ethernet() bool { return guest.Kind() == guest.MLX5RoCE }
 
-func stats(t *testing.T) connectx.Stats {
+func stats(t *testing.T) modelstats.ConnectX {
 	t.Helper()
-	s, err := connectx.ReadStats(device)
+	s, err := modelstats.ReadConnectX(device)
 	require.NoError(t, err)
 	return s
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/internal/nic/pci"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
 const (

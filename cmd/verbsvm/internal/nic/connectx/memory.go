@@ -1,6 +1,6 @@
 package connectx
 
-import "github.com/goverbs/goverbs/internal/nic/pci"
+import "github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 
 // dma returns a small structure in guest memory. For an address outside RAM,
 // which the bus records as a violation, it returns zeros that lead nowhere.

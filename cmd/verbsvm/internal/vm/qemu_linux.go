@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 	"github.com/goverbs/goverbs/internal/debian"
-	"github.com/goverbs/goverbs/internal/nic/pci"
 )
 
 func findQEMU(arch debian.Arch) (string, error) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/internal/nic/pci"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
 // Where the test's driver keeps things in RAM.

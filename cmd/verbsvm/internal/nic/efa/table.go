@@ -3,7 +3,7 @@ package efa
 import (
 	"slices"
 
-	"github.com/goverbs/goverbs/internal/nic/pci"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
 // table numbers objects from zero and reuses the lowest free number first, which exposes a

@@ -6,6 +6,8 @@
 // models to a QEMU command; [NewBench] joins one to a native test.
 package pci
 
+import "github.com/goverbs/goverbs/internal/modelstats"
+
 import "encoding/binary"
 
 var le = binary.LittleEndian
@@ -32,7 +34,7 @@ type Inspectable interface {
 }
 
 // InspectOffset is where configuration space shows an [Inspectable] model.
-const InspectOffset = 0x80
+const InspectOffset = modelstats.Offset
 
 // A Description is what a function shows in its configuration space.
 type Description struct {

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/goverbs/goverbs/internal/nic/connectx"
-	"github.com/goverbs/goverbs/internal/nic/efa"
-	"github.com/goverbs/goverbs/internal/nic/pci"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/connectx"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/efa"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
 // newModels returns the PCI functions for a device kind and its options.

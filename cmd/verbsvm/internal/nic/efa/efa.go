@@ -14,7 +14,7 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 
-	"github.com/goverbs/goverbs/internal/nic/pci"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
 // Limits that the adapter reports and enforces.

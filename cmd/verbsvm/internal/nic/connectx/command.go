@@ -3,7 +3,7 @@ package connectx
 import (
 	"slices"
 
-	"github.com/goverbs/goverbs/internal/nic/pci"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
 // The command queue. A slot holds the first 16 bytes of input and of output;

@@ -1,17 +1,20 @@
-package connectx
+// Package modelstats is how a test in a guest learns what one of verbsvm's device models has seen.
+// The model shows its statistics in the configuration space of its PCI function.
+package modelstats
 
 import (
 	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
-
-	"github.com/goverbs/goverbs/internal/nic/pci"
 )
 
-// Stats is what the model has seen since the machine started. It leaves out
+// Offset is where the statistics begin in the configuration space. They are little-endian.
+const Offset = 0x80
+
+// ConnectX is what the ConnectX model has seen since the machine started. It leaves out
 // the kernel's own queues, except where it says otherwise.
-type Stats struct {
+type ConnectX struct {
 	// Doorbells counts send doorbells, plain or BlueFlame.
 	Doorbells uint32
 	// BlueFlames counts the doorbells that carried a whole WQE.
@@ -46,54 +49,15 @@ type Stats struct {
 	QPs, CQs, SRQs uint32
 }
 
-// Inspect implements [pci.Inspectable].
-func (d *Device) Inspect() []byte {
-	s := d.stats
-	s.QPs, s.CQs, s.SRQs = uint32(len(d.qps.live)), uint32(len(d.cqs.live)), uint32(len(d.srqs.live))
-	b, _ := binary.Append(nil, le, s) // Stats has a fixed size
-	return b
-}
-
-// ReadStats asks the model behind a device such as "mlx5_0". It is for tests
-// that run in the guest, as root.
-func ReadStats(device string) (Stats, error) {
-	var s Stats
+// ReadConnectX asks the model behind a device such as "mlx5_0". It needs root.
+func ReadConnectX(device string) (ConnectX, error) {
+	var s ConnectX
 	config, err := os.ReadFile(filepath.Join("/sys/class/infiniband", device, "device/config"))
 	if err == nil {
-		_, err = binary.Decode(config[min(pci.InspectOffset, len(config)):], le, &s)
+		_, err = binary.Decode(config[min(Offset, len(config)):], binary.LittleEndian, &s)
 	}
 	if err != nil {
 		return s, fmt.Errorf("read the model's statistics for %s: %w", device, err)
 	}
 	return s, nil
-}
-
-// traffic holds the counters that the driver shows in sysfs.
-type traffic struct {
-	sent, received         flowCount
-	writes, reads, atomics uint32
-	outOfBuffer            uint32
-}
-
-type flowCount struct{ packets, bytes uint64 }
-
-func (c *flowCount) add(packets uint32, bytes uint64) {
-	c.packets += uint64(packets)
-	c.bytes += bytes
-}
-
-func (d *Device) queryQCounter(_, out record) status {
-	out.set(fields{
-		counterWrites: uint64(d.traffic.writes), counterReads: uint64(d.traffic.reads),
-		counterAtomics: uint64(d.traffic.atomics), counterOutOfBuffer: uint64(d.traffic.outOfBuffer),
-	})
-	return statusOK
-}
-
-func (d *Device) queryVportCounter(_, out record) status {
-	out.set(fields{
-		counterReceivedPackets: d.traffic.received.packets, counterReceivedBytes: d.traffic.received.bytes,
-		counterSentPackets: d.traffic.sent.packets, counterSentBytes: d.traffic.sent.bytes,
-	})
-	return statusOK
 }

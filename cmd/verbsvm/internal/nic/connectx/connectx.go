@@ -12,7 +12,8 @@ import (
 	"math/bits"
 	"net/netip"
 
-	"github.com/goverbs/goverbs/internal/nic/pci"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
+	"github.com/goverbs/goverbs/internal/modelstats"
 )
 
 // The PCI function and the map of its one BAR.
@@ -55,7 +56,7 @@ const (
 type Device struct {
 	options Options
 	bus     *pci.Bus
-	stats   Stats
+	stats   modelstats.ConnectX
 	traffic traffic
 	health  uint32
 
