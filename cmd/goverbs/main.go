@@ -6,6 +6,24 @@
 // an interrupt.
 package main
 
-import "github.com/goverbs/goverbs/internal/toolbox"
+import "os"
 
-func main() { toolbox.Main() }
+func main() {
+	os.Exit(run(untilSignal(), commands(), os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr}))
+}
+
+// commands lists the toolbox in the order that help shows. Each command has a
+// file here, and a package under internal if it outgrows that.
+func commands() []command {
+	return []command{
+		devicesCommand(),
+		doctorCommand(),
+		linkCommand(),
+		countersCommand(),
+		pingpongCommand(),
+		rpingCommand(),
+		catCommand(),
+		benchCommand(),
+		versionCommand(),
+	}
+}

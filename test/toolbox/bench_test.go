@@ -11,9 +11,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/internal/toolbox/bench"
 	"github.com/goverbs/goverbs/test/internal/guest"
 )
+
+// benchResult is a line of "bench -json".
+type benchResult struct {
+	Op                      string
+	Size, QPs, Messages     int
+	Seconds, BytesPerSecond float64
+	Latency                 struct{ Samples, MinNs int }
+}
 
 // decodeLines returns the values in the lines of text that hold JSON objects.
 func decodeLines[T any](t *testing.T, text string) (values []T) {
@@ -43,14 +50,14 @@ func TestBench(t *testing.T) {
 			before := guest.Sent(t, guest.A)
 			server := goverbs(t, "bench -e -json "+tc.op)
 			client := goverbs(t, "bench -e -json "+tc.op+" "+guest.B.IPv4.String()+" "+tc.flags)
-			results := decodeLines[bench.Result](t, client.Wait())
-			assert.Equal(t, results, decodeLines[bench.Result](t, server.Wait()))
+			results := decodeLines[benchResult](t, client.Wait())
+			assert.Equal(t, results, decodeLines[benchResult](t, server.Wait()))
 			require.Len(t, results, len(tc.sizes))
 			for i, r := range results {
 				assert.Equal(t, tc.sizes[i], r.Size)
 				assert.Equal(t, tc.messages, r.Messages)
 				assert.InEpsilon(t, float64(r.Size*r.Messages)/r.Seconds, r.BytesPerSecond, 1e-9)
-				assert.Positive(t, r.Latency.Min)
+				assert.Positive(t, r.Latency.MinNs)
 				assert.Equal(t, tc.messages/r.QPs, r.Latency.Samples)
 			}
 			assert.Greater(t, guest.Sent(t, guest.A)-before, uint64(tc.messages*len(tc.sizes)), "packets on the wire")
@@ -61,7 +68,7 @@ func TestBench(t *testing.T) {
 func TestBenchPollsForADuration(t *testing.T) {
 	server := goverbs(t, "bench write")
 	client := goverbs(t, "bench write -json -D 0.3 -n 1 -s 64 -t 4 127.0.0.1")
-	results := decodeLines[bench.Result](t, client.Wait())
+	results := decodeLines[benchResult](t, client.Wait())
 	require.Len(t, results, 1)
 	assert.GreaterOrEqual(t, results[0].Seconds, 0.3)
 	assert.GreaterOrEqual(t, results[0].Messages, 4)

@@ -17,8 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/goverbs/goverbs/internal/toolbox/counters"
-	"github.com/goverbs/goverbs/internal/toolbox/doctor"
 	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -41,11 +39,11 @@ func TestDevices(t *testing.T) {
 }
 
 func TestDoctorPassesAHealthyHost(t *testing.T) {
-	var findings []doctor.Finding
+	var findings []finding
 	require.NoError(t, json.Unmarshal([]byte(goverbs(t, "doctor -json").Wait()), &findings))
 	var looped []string
 	for _, f := range findings {
-		assert.Equal(t, doctor.OK, f.Verdict, "%+v", f)
+		assert.Equal(t, "ok", f.Verdict, "%+v", f)
 		if f.Check == "loopback" {
 			looped = append(looped, f.Subject)
 		}
@@ -89,11 +87,11 @@ func TestLinkAndDoctorOnANewDevice(t *testing.T) {
 }
 
 func TestCounters(t *testing.T) {
-	type reading struct{ Counters []counters.Counter }
-	sentIn := func(r reading) (counters.Counter, bool) {
-		i := slices.IndexFunc(r.Counters, func(c counters.Counter) bool { return c.Name == "sent_pkts" })
+	type reading struct{ Counters []counter }
+	sentIn := func(r reading) (counter, bool) {
+		i := slices.IndexFunc(r.Counters, func(c counter) bool { return c.Name == "sent_pkts" })
 		if i < 0 {
-			return counters.Counter{}, false
+			return counter{}, false
 		}
 		return r.Counters[i], true
 	}
@@ -110,7 +108,7 @@ func TestCounters(t *testing.T) {
 	assert.Equal(t, 130, watcher.Exit())
 	for _, r := range decodeLines[reading](t, watcher.Output()) {
 		if c, ok := sentIn(r); ok {
-			assert.Positive(t, *c.Rate)
+			assert.Positive(t, *c.PerSecond)
 		}
 	}
 	assert.Regexp(t, `PER SECOND\n(.*\n)*rxe0 +1 +hw +sent_pkts +\d+ +\d`, goverbs(t, "counters -all -n 1 -interval 10ms").Wait())
@@ -168,10 +166,30 @@ func TestInAnEmptyContainer(t *testing.T) {
 
 func TestDoctorWithoutLockedMemory(t *testing.T) {
 	guest.Child{UID: guest.Nobody, Rlimits: map[int]uint64{unix.RLIMIT_MEMLOCK: 0}}.Run(t, func() {
-		findings := doctor.Examine(t.Context(), guest.A.Device)
-		failed := slices.DeleteFunc(findings, func(f doctor.Finding) bool { return f.Verdict != doctor.Failure })
+		findings := decodeFindings(t, goverbs(t, "doctor -json -d rxe0"), 1)
+		failed := slices.DeleteFunc(findings, func(f finding) bool { return f.Verdict != "fail" })
 		require.Len(t, failed, 2)
 		assert.Contains(t, failed[0].Remedy, "ulimit -l")
 		assert.Equal(t, "loopback", failed[1].Check)
 	})
+}
+
+// finding is an element of "doctor -json".
+type finding struct{ Verdict, Subject, Check, Detail, Remedy string }
+
+// decodeFindings waits for a doctor to end with status, and returns what it found.
+func decodeFindings(t *testing.T, doctor *guest.Process, status int) (findings []finding) {
+	t.Helper()
+	require.Equal(t, status, doctor.Exit(), doctor.Output())
+	_, list, _ := strings.Cut(doctor.Output(), "[\n")
+	require.NoError(t, json.NewDecoder(strings.NewReader("["+list)).Decode(&findings), doctor.Output())
+	return findings
+}
+
+// counter is an element of "counters -json".
+type counter struct {
+	Device, Group, Name string
+	Port                int
+	Value               uint64
+	PerSecond           *float64
 }

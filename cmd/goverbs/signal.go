@@ -1,6 +1,4 @@
-// Package toolbox is the goverbs command: one file for each of its commands,
-// and a package below for each that outgrows a file.
-package toolbox
+package main
 
 import (
 	"context"
@@ -13,11 +11,6 @@ import (
 
 // signalGrace is how long a command may take to clean up after a signal.
 const signalGrace = 5 * time.Second
-
-// Main runs the command line of the process, and exits.
-func Main() {
-	os.Exit(run(untilSignal(), commands(), os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr}))
-}
 
 // signalError is the cause of a context that a signal ended.
 type signalError struct{ signal syscall.Signal }

@@ -12,7 +12,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/toolbox/peering"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/peering"
 	"github.com/goverbs/goverbs/uverbs"
 )
 

@@ -1,4 +1,4 @@
-package toolbox
+package main
 
 import (
 	"context"
@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/goverbs/goverbs/internal/toolbox/doctor"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/doctor"
 )
 
 func doctorCommand() command {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/goverbs/goverbs/internal/toolbox/peering"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/peering"
 	"github.com/goverbs/goverbs/uverbs"
 )
 

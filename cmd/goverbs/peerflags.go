@@ -1,4 +1,4 @@
-package toolbox
+package main
 
 import (
 	"errors"
@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/toolbox/peering"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/peering"
 	"github.com/goverbs/goverbs/uverbs"
 )
 

@@ -1,10 +1,10 @@
-package toolbox
+package main
 
 import (
 	"context"
 	"flag"
 
-	"github.com/goverbs/goverbs/internal/toolbox/pingpong"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/pingpong"
 )
 
 func pingpongCommand() command {

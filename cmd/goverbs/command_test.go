@@ -1,4 +1,4 @@
-package toolbox
+package main
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/goverbs/goverbs/internal/toolbox/peering"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/peering"
 )
 
 func runLine(ctx context.Context, cmds []command, line string) (status int, stdout, stderr string) {

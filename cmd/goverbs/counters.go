@@ -1,4 +1,4 @@
-package toolbox
+package main
 
 import (
 	"context"
@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/toolbox/counters"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/counters"
 )
 
 type countersOptions struct {

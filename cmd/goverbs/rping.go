@@ -1,4 +1,4 @@
-package toolbox
+package main
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"net/netip"
 	"strconv"
 
-	"github.com/goverbs/goverbs/internal/toolbox/rping"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/rping"
 )
 
 func rpingCommand() command {

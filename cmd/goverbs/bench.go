@@ -1,4 +1,4 @@
-package toolbox
+package main
 
 import (
 	"cmp"
@@ -9,8 +9,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/toolbox/bench"
-	"github.com/goverbs/goverbs/internal/toolbox/peering"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/bench"
+	"github.com/goverbs/goverbs/cmd/goverbs/internal/peering"
 )
 
 // perftest's defaults.
