@@ -53,9 +53,9 @@ type Batch struct {
 //go:nosplit
 func (qp *QP) Begin() Batch {
 	s := &qp.sender
-	if g, free := s.lock.Glimpse(); free {
-		if s.lock.Seize(g) {
-			return s.begin(g.Ticket())
+	if t, free := s.lock.NextTicket(); free {
+		if s.lock.Claim(t) {
+			return s.begin(t)
 		}
 	}
 	if t := s.lock.Lock(); t != 0 {
@@ -90,10 +90,9 @@ func (b Batch) Commit() error {
 		return b.deadError()
 	}
 	s := b.sender
-	// With sender.shut, this is a handshake: either Close sees the ticket and
-	// waits, or this sees that the QP is closing.
+	// Either Close sees the ticket and waits, or this sees that the lock is shut: step 2 in sendclose.go.
 	s.ending.Store(uint64(b.ticket))
-	if s.untidy || s.lock.IsShut() {
+	if s.slowCommit || s.lock.IsShut() {
 		return s.commitSlowly(b.ticket)
 	}
 	if s.staging.Single() {

@@ -65,8 +65,8 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 		cq := &CQ{dev: d, spin: cfg.Spin.Or(defaultSpin)}
 		cq.object = d.newObject(cq, rankCQ)
 		spec := kernel.CQSpec{Depth: cfg.Depth, Vector: cfg.Vector, Cookie: cq.object.cookie, Timestamps: cfg.Timestamps}
-		if !cfg.PollOnly && d.lookout != nil {
-			spec.Channel = d.lookout.channel
+		if !cfg.PollOnly && d.completionEvents != nil {
+			spec.Channel = d.completionEvents.channel
 		}
 		var err error
 		if cq.ring, err = d.provider.CreateCQ(spec); err != nil {
@@ -111,14 +111,13 @@ func (d *Device) checkCQConfig(cfg *CQConfig) error {
 //
 //go:nosplit
 func (cq *CQ) Poll(cs []Completion) (int, error) {
-	g, free := cq.lock.Glimpse()
+	t, free := cq.lock.NextTicket()
 	if !free {
 		return cq.pollContended(cs)
 	}
-	if !cq.lock.Seize(g) {
+	if !cq.lock.Claim(t) {
 		return cq.pollContended(cs)
 	}
-	t := g.Ticket()
 	if len(cq.backlog.entries) != 0 || len(cs) == 0 {
 		return cq.pollBacklog(t, rawCompletions(cs))
 	}
@@ -235,14 +234,19 @@ func (cq *CQ) String() string { return fmt.Sprintf("%s CQ #%d", cq.dev, cq.objec
 func (cq *CQ) Close() error { return cq.object.close() }
 
 func (cq *CQ) destroy() error {
+	err := cq.lock.ShutAfter(func() error { return destroyed(cq.dev.kernel.DestroyCQ(cq.ring.Handle())) })
+	if err != nil {
+		return err
+	}
+	cq.shutQueues()
+	cq.ring.Release()
+	return nil
+}
+
+func (cq *CQ) shutQueues() {
 	cq.lock.Retire()
 	cq.waiters.close()
 	if cq.timer != nil {
 		cq.timer.Stop()
 	}
-	if err := destroyed(cq.dev.kernel.DestroyCQ(cq.ring.Handle())); err != nil {
-		return err
-	}
-	cq.ring.Release()
-	return nil
 }

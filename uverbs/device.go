@@ -23,10 +23,10 @@ type Device struct {
 	attr     Attributes
 	links    []link // of each port
 
-	async     *kernel.AsyncChannel
-	lookout   *lookout // nil without FeatureCQEvents
-	readers   sync.WaitGroup
-	listeners listeners
+	async            *kernel.AsyncChannel
+	completionEvents *eventReader // nil without FeatureCQEvents
+	readers          sync.WaitGroup
+	listeners        listeners
 
 	// numbers keeps a new QP or SRQ from getting the number of one that is
 	// destroyed while the CQs still know the old one.
@@ -54,8 +54,8 @@ func openNode(n kernel.Node) (*Device, error) {
 		return nil, failure("open", d, explainOpen(err))
 	}
 	d.readers.Go(d.readAsyncEvents)
-	if d.lookout != nil {
-		d.readers.Go(d.lookout.serve)
+	if d.completionEvents != nil {
+		d.readers.Go(d.completionEvents.serve)
 	}
 	return d, nil
 }
@@ -75,7 +75,7 @@ func (d *Device) start(n kernel.Node) (err error) {
 		return err
 	}
 	if d.Features().Has(FeatureCQEvents) {
-		if d.lookout, err = newLookout(d); err != nil {
+		if d.completionEvents, err = newEventReader(d); err != nil {
 			return err
 		}
 	}
@@ -89,8 +89,8 @@ func (d *Device) stop() error {
 	if d.async != nil {
 		errs = append(errs, d.async.Close())
 	}
-	if d.lookout != nil {
-		errs = append(errs, d.lookout.channel.Close())
+	if d.completionEvents != nil {
+		errs = append(errs, d.completionEvents.channel.Close())
 	}
 	d.readers.Wait()
 	d.listeners.removeAll()
@@ -120,7 +120,13 @@ func (d *Device) Close() error {
 	}
 	var errs []error
 	for _, o := range inClosingOrder(slices.Collect(maps.Values(d.objects))) {
-		errs = append(errs, failure("close", o.self, o.destroyUnlocked()))
+		err := o.destroyUnlocked()
+		if owner, ok := o.self.(queueOwner); ok && err != nil {
+			d.mu.Unlock()
+			owner.shutQueues() // Its doorbell is about to be unmapped.
+			d.mu.Lock()
+		}
+		errs = append(errs, failure("close", o.self, err))
 		o.forget()
 	}
 	d.mu.Unlock()

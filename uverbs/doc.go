@@ -13,7 +13,8 @@
 //
 // [QP.PostRecv] offers a buffer, and [QP.Begin] opens a [Batch] of sends,
 // writes, reads and atomics. Each request ends in a [Completion], which
-// [CQ.Poll] and [CQ.Wait] return. None of them allocates. A buffer belongs to
+// [CQ.Poll] and [CQ.Wait] return. None of them allocates, except that Wait does
+// when it first sleeps with a context. A buffer belongs to
 // the device from the post until the completion.
 //
 // # Lifetimes

@@ -28,7 +28,7 @@ func (b Batch) To(dest Dest) {
 
 // reaches reports whether a destination is plainly sound.
 func (s *sender) reaches(ah *AH, numbers uint32) bool {
-	return ah != nil && !s.untidy && latch.Peek(&ah.pd) == s.pd && numbers < s.destNumbers
+	return ah != nil && !s.slowCommit && latch.Peek(&ah.pd) == s.pd && numbers < s.destNumbers
 }
 
 // to takes a Dest apart, since one of five fields would not stay in registers.

@@ -34,9 +34,11 @@ func (qp *QP) Reset() error {
 // both an open batch and the wait for it.
 func (qp *QP) change(op string, resets bool, f func() error) error {
 	if resets {
-		if t := qp.sender.lock.Lock(); t != 0 {
-			defer qp.sender.unlock(t)
+		t := qp.sender.lock.Lock()
+		if t == 0 {
+			return failure(op, qp, errIsClosed) // Even if that Close fails, a batch may still be writing.
 		}
+		defer qp.sender.unlock(t)
 	}
 	return qp.object.do(op, func() error {
 		qp.mu.Lock()

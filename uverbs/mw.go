@@ -99,7 +99,7 @@ func (b Batch) Bind(id uint64, mw *MW, section Local, access Access, flags Flags
 		sge := section.sge()
 		r.Bind.Addr, r.Bind.Len, r.Bind.LocalKey = sge.Addr, uint64(section.length), sge.Key
 	}
-	s.rebindings, s.untidy = append(s.rebindings, rebinding{mw, old}), true
+	s.rebindings, s.slowCommit = append(s.rebindings, rebinding{mw, old}), true
 	mw.key.Store(r.Bind.NewKey)
 	remote := Remote{r.Bind.Addr, section.length, RemoteKey(r.Bind.NewKey)}
 	if access&AccessZeroBased != 0 {

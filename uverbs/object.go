@@ -45,6 +45,12 @@ type resource interface {
 	destroy() error
 }
 
+// A queueOwner is a resource with a data path, whose calls take a queue's lock and do not enter the object.
+type queueOwner interface {
+	// shutQueues ends the data path of a resource that outlives its device, because the kernel would not destroy it.
+	shutQueues()
+}
+
 // An object is the lifetime of something made from a device. The kernel reuses
 // handles at once, so a command must never run on a closed object: each runs
 // between enter and leave. Device.mu guards the fields that change.

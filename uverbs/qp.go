@@ -217,7 +217,8 @@ func (qp *QP) handleEvent(kind EventType) {
 // SRQ are reported by [SRQ.Discarded].
 //
 // On rxe it fails with [ErrBusy] while a window of type 2 that the QP bound may
-// be valid.
+// be valid. A Close that fails leaves the QP usable, unless it had to end a batch:
+// then the QP sends no more, and can only be closed again.
 func (qp *QP) Close() error { return qp.object.close() }
 
 func (qp *QP) destroy() error {
@@ -242,7 +243,7 @@ func (qp *QP) destroy() error {
 // shuts them, so that a refusal leaves the QP usable. An open batch cannot be
 // waited for, and is ended unless the refusal is foreseen.
 func (qp *QP) destroyHandle() error {
-	send, recv := &qp.sender, &qp.receiver.lock
+	send := &qp.sender
 	if t := send.lock.TryLock(); t != 0 {
 		defer send.unlock(t)
 	} else if qp.holdsWindow() {
@@ -253,16 +254,21 @@ func (qp *QP) destroyHandle() error {
 	if qp.holdsWindow() { // only now can no Bind follow
 		return errHoldsWindow
 	}
-	defer recv.Unlock(recv.Lock())
-	if err := qp.leaveAll(); err != nil {
-		return err
-	}
-	err := destroyed(qp.handle.Destroy())
-	if err == nil {
+	return qp.receiver.lock.ShutAfter(func() error {
+		if err := qp.leaveAll(); err != nil {
+			return err
+		}
+		if err := destroyed(qp.handle.Destroy()); err != nil {
+			return err
+		}
 		send.lock.Shut()
-		recv.Shut()
-	}
-	return err
+		return nil
+	})
+}
+
+func (qp *QP) shutQueues() {
+	qp.sender.shut()
+	qp.receiver.lock.Retire()
 }
 
 var errHoldsWindow = explainf(ErrBusy, syscall.EBUSY,

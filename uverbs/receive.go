@@ -72,22 +72,22 @@ func (r *receiver) post(id uint64, bufs []Local) error {
 		return r.postSlowly(id, bufs)
 	}
 	buf, lane := bufs[0].sge(), r.lane
-	if g, free := r.lock.Glimpse(); free && r.open.Load() {
+	if t, free := r.lock.NextTicket(); free && r.open.Load() {
 		if lane == &noRecvLane {
-			if r.lock.Seize(g) {
+			if r.lock.Claim(t) {
 				if err := r.ring.Post(id, buf); err != nil {
-					return r.finish(g.Ticket(), err)
+					return r.finish(t, err)
 				}
-				r.lock.Unlock(g.Ticket())
+				r.lock.Unlock(t)
 				return nil
 			}
 		} else if n, room := lane.Next(); room > 0 {
-			if slot, entry := lane.ID(n), lane.Ring.Segment(lane.Offset(n)); r.lock.Seize(g) {
+			if slot, entry := lane.ID(n), lane.Ring.Segment(lane.Offset(n)); r.lock.Claim(t) {
 				*slot = id
 				entry.SetBuffer(buf)
 				lane.EndAfter(entry)
 				lane.Publish(n + 1)
-				r.lock.Unlock(g.Ticket())
+				r.lock.Unlock(t)
 				return nil
 			}
 		}
@@ -254,7 +254,8 @@ func (r *receiver) postChunks(recvs []Recv) error {
 func (r *receiver) whyShut() error {
 	switch {
 	case r.ring == nil:
-		return faultf(ErrInvalid, "the QP has no receive queue of its own: it takes from an SRQ, or is of a type that only sends")
+		return faultf(ErrInvalid,
+			"the QP has no receive queue of its own: it takes from an SRQ, or is of a type that only sends")
 	case r.pd.object.dev.lost.Load():
 		return errLost
 	default:
@@ -269,7 +270,8 @@ func (r *receiver) explain(cause error) error {
 	case errors.Unwrap(cause) != nil: // the provider has a reason of its own
 		return failure("post receive", r.owner, faultf(ErrQueueFull, "%s", cause))
 	case r.full == nil:
-		r.full = failure("post receive", r.owner, faultf(ErrQueueFull, "the receive queue of depth %d is full; poll its CQ, or make it deeper", r.depth))
+		r.full = failure("post receive", r.owner, faultf(ErrQueueFull,
+			"the receive queue of depth %d is full; poll its CQ, or make it deeper", r.depth))
 	}
 	return r.full
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,14 +21,15 @@ const opSlots = 16
 var errIsClosed = faultf(ErrClosed, "it is closed")
 
 // A sender is a QP's send queue. Its lock is held from Begin to the batch's end.
+// sendclose.go tells how it is closed meanwhile.
 type sender struct {
 	lock    latch.Lock
-	ending  latch.Counter // the ticket of the newest batch that began to end
+	ending  latch.Counter // The ticket of the newest batch that began to end.
 	allowed atomic.Uint32 // the opSet that the QP's state permits
 
 	// The open batch.
 	open       opSet // empty once it is spoiled, and until it is addressed
-	untidy     bool  // it has an error or rebindings
+	slowCommit bool  // It has an error or rebindings, or latch.Fence does not work.
 	err        error
 	rebindings []rebinding
 
@@ -56,8 +56,8 @@ type sender struct {
 
 	full, noSignal error // made once, since a full queue is no rarity
 
-	freeing sync.Mutex
-	free    func() // frees the ring, once; nil until the QP is released
+	freeing  sync.Mutex
+	freeRing func() // It is set when Close leaves the ring to an open batch.
 }
 
 // noRing is the send queue of a QP that has none, and so takes no request.
@@ -75,6 +75,7 @@ var noSendLane wqe.SendLane
 func (s *sender) init(qp *QP, port Port) {
 	d, c := qp.object.dev, &qp.config
 	s.qp, s.pd, s.ring, s.lane = qp, qp.pd, noRing{}, &noSendLane
+	s.clearBatch()
 	if c.SendDepth == 0 {
 		return
 	}
@@ -138,25 +139,28 @@ func (s *sender) fullError(cause error) error {
 	switch {
 	case errors.Is(cause, driver.ErrNoSignal):
 		if s.noSignal == nil {
-			s.noSignal = failure("post", s.qp, faultf(ErrQueueFull, "the send queue of depth %d is full and nothing in it was signalled, "+
-				"so no completion can free a slot; the last slot is kept for a request without Unsignaled", depth))
+			s.noSignal = failure("post", s.qp, faultf(ErrQueueFull,
+				"the send queue of depth %d is full and nothing in it was signalled, "+
+					"so no completion can free a slot; the last slot is kept for a request without Unsignaled", depth))
 		}
 		return s.noSignal
 	case errors.Is(cause, driver.ErrQueueFull) && errors.Unwrap(cause) != nil:
 		return failure("post", s.qp, faultf(ErrQueueFull, "%s", cause))
 	case errors.Is(cause, driver.ErrQueueFull):
 		if s.full == nil {
-			s.full = failure("post", s.qp, faultf(ErrQueueFull, "the send queue of depth %d is full; poll its CQ, or raise QPConfig.SendDepth", depth))
+			s.full = failure("post", s.qp, faultf(ErrQueueFull,
+				"the send queue of depth %d is full; poll its CQ, or raise QPConfig.SendDepth", depth))
 		}
 		return s.full
 	}
 	return nil
 }
 
-func (s *sender) spoil(err error) { s.err, s.untidy, s.open = err, true, 0 }
+func (s *sender) spoil(err error) { s.err, s.slowCommit, s.open = err, true, 0 }
 
-// commitSlowly ends a batch that is spoiled, has rebindings or lost its QP.
+// commitSlowly ends a batch that is spoiled, has rebindings or lost its QP, and every batch if Close has no fence.
 func (s *sender) commitSlowly(t latch.Ticket) error {
+	s.ending.StoreFenced(uint64(t))
 	err := s.err
 	if s.lock.IsShut() {
 		err = failure("post", s.qp, errIsClosed)
@@ -168,7 +172,7 @@ func (s *sender) commitSlowly(t latch.Ticket) error {
 	if err := s.ring.Commit(); err != nil {
 		return s.commitFailed(t, err)
 	}
-	s.tidy()
+	s.clearBatch()
 	s.unlock(t)
 	return nil
 }
@@ -187,21 +191,13 @@ func (s *sender) abort(t latch.Ticket) {
 	for _, r := range slices.Backward(s.rebindings) {
 		r.mw.key.Store(r.key)
 	}
-	s.tidy()
+	s.clearBatch()
 	s.unlock(t)
 }
 
-func (s *sender) tidy() {
+func (s *sender) clearBatch() {
 	clear(s.rebindings)
-	s.err, s.untidy, s.rebindings = nil, false, s.rebindings[:0]
-}
-
-// unlock ends a holding that Close may not have waited for.
-func (s *sender) unlock(t latch.Ticket) {
-	s.lock.Unlock(t)
-	if s.lock.IsShut() {
-		s.freeIfIdle()
-	}
+	s.err, s.slowCommit, s.rebindings = nil, !latch.CanFence(), s.rebindings[:0]
 }
 
 // mark makes sure that the last request will complete, unless a batch is open.
@@ -215,35 +211,3 @@ func (s *sender) mark() error {
 }
 
 func (s *sender) outstanding() int { return s.ring.Outstanding() }
-
-// shut makes sure that no doorbell rings from now on. It cannot wait for an open
-// batch, which may be the caller's own, but only for one that is committing.
-func (s *sender) shut() {
-	s.lock.Shut()
-	if t := s.lock.Holder(); t != 0 {
-		latch.Fence()
-		if s.ending.Load() == uint64(t) {
-			s.lock.Await(t)
-		}
-	}
-}
-
-// release frees the ring. A batch that is still open goes on writing there, so
-// then its end does that, or the garbage collector if it is abandoned.
-func (s *sender) release() {
-	s.freeing.Lock()
-	s.free = sync.OnceFunc(s.ring.Free)
-	if s.lock.Holder() != 0 {
-		runtime.AddCleanup(s.qp, func(free func()) { free() }, s.free)
-	}
-	s.freeing.Unlock()
-	s.freeIfIdle()
-}
-
-func (s *sender) freeIfIdle() {
-	s.freeing.Lock()
-	defer s.freeing.Unlock()
-	if s.free != nil && s.lock.Holder() == 0 {
-		s.free()
-	}
-}

@@ -181,12 +181,14 @@ func (srq *SRQ) String() string { return fmt.Sprintf("%s SRQ #%d", srq.object.de
 // posted get no completion, and their buffers are free.
 func (srq *SRQ) Close() error { return srq.object.close() }
 
+func (srq *SRQ) shutQueues() { srq.receiver.lock.Retire() }
+
 func (srq *SRQ) destroy() error {
 	d := srq.object.dev
-	srq.receiver.lock.Retire()
 	d.numbers.Lock()
 	defer d.numbers.Unlock()
-	if err := destroyed(d.kernel.DestroySRQ(srq.handle.Handle())); err != nil {
+	err := srq.receiver.lock.ShutAfter(func() error { return destroyed(d.kernel.DestroySRQ(srq.handle.Handle())) })
+	if err != nil {
 		return err
 	}
 	if srq.cq != nil {

@@ -28,6 +28,9 @@ const (
 // its own for the first 5 ms, to wake as fast as a C program. Any number of
 // goroutines may wait; each completion goes to one.
 //
+// Wait allocates nothing, except to prepare for sleeping: once for each further goroutine
+// that sleeps on the CQ at the same time, and once for a new context that can end.
+//
 // When the device fails a QP of this CQ, one Wait returns [ErrQPFailed] in
 // place of blocking, and the CQ stays usable.
 //
@@ -66,7 +69,7 @@ func (cq *CQ) WaitSolicited(ctx context.Context, cs []Completion) (int, error) {
 		return 0, failure("wait", cq, err)
 	}
 	if cq.timer == nil {
-		cq.dev.lookout.deliverAll() // an event left from an earlier wait would end this one
+		cq.dev.completionEvents.deliverAll() // an event left from an earlier wait would end this one
 	}
 	return cq.sleep(ctx, cs, armedForSolicited)
 }
@@ -75,9 +78,9 @@ func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, er
 	if len(cs) == 0 {
 		return 0, failure("wait", cq, faultf(ErrInvalid, "the slice has no room for a completion"))
 	}
-	cq.catchUp() // before there is a bell for it to ring
-	bell := cq.waiters.enlist()
-	defer cq.waiters.dismiss(bell)
+	cq.catchUp() // This comes first, so that an old event does not wake the new waiter.
+	wakeup := cq.waiters.add()
+	defer cq.waiters.remove(wakeup)
 	for ; ; cq.catchUp() {
 		// Arming raises no event for what is already there, so the poll
 		// comes after it.
@@ -91,7 +94,7 @@ func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, er
 		if err := cq.waiters.takeAlarm(); err != nil {
 			return 0, err
 		}
-		if err := cq.await(ctx, bell, level); err != nil {
+		if err := cq.await(ctx, wakeup, level); err != nil {
 			return 0, err
 		}
 		if n, err := cq.Poll(cs); n > 0 || err != nil {
@@ -102,20 +105,20 @@ func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, er
 
 func (cq *CQ) catchUp() {
 	if cq.timer == nil {
-		cq.dev.lookout.catchUp()
+		cq.dev.completionEvents.catchUp()
 	}
 }
 
-func (cq *CQ) await(ctx context.Context, bell chan struct{}, level arming) error {
+func (cq *CQ) await(ctx context.Context, wakeup chan struct{}, level arming) error {
 	if cq.timer != nil {
-		return park(ctx, bell)
+		return park(ctx, wakeup)
 	}
-	return cq.dev.lookout.await(ctx, cq, bell, level == armedForAny)
+	return cq.dev.completionEvents.await(ctx, cq, wakeup, level == armedForAny)
 }
 
-func park(ctx context.Context, bell chan struct{}) error {
+func park(ctx context.Context, wakeup chan struct{}) error {
 	select {
-	case <-bell:
+	case <-wakeup:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -128,14 +131,14 @@ func park(ctx context.Context, bell chan struct{}) error {
 func (cq *CQ) Ready() <-chan struct{} {
 	w := &cq.waiters
 	if cq.timer == nil && !w.selected.Load() && !w.selected.Swap(true) {
-		cq.dev.lookout.change(1, false) // for good: nothing tells when a select ends
+		cq.dev.completionEvents.change(1, false) // for good: nothing tells when a select ends
 	}
 	select {
 	case <-w.ready: // stale; the look below replaces it
 	default:
 	}
 	if cq.arm(armedForAny) != nil || cq.holdsCompletion() || cq.ailing() {
-		w.ringReady()
+		w.signalReady()
 	}
 	return w.ready
 }
@@ -181,19 +184,19 @@ func (cq *CQ) notified() {
 	cq.wake()
 }
 
-func (cq *CQ) wake() { cq.waiters.ringAll() }
+func (cq *CQ) wake() { cq.waiters.wakeAll() }
 
 // waiters are the goroutines that sleep on a CQ. Each has a channel of its own,
 // so none can take another's wake-up.
 type waiters struct {
-	mu     sync.Mutex
-	bells  []chan struct{} // the first few are in use, the rest kept for reuse
-	inUse  int
-	ready  chan struct{}
-	alarms []alarm
-	closed bool
+	mu      sync.Mutex
+	wakeups []chan struct{} // the first few are in use, the rest kept for reuse
+	inUse   int
+	ready   chan struct{}
+	alarms  []alarm
+	closed  bool
 
-	// For the device's lookout.
+	// For the device's eventReader.
 	sleeper       atomic.Pointer[kernel.CompletionChannel] // that a waiter's thread sleeps on
 	selected      atomic.Bool                              // Ready has been called
 	followed      <-chan struct{}                          // Done of the latest context
@@ -206,53 +209,53 @@ type alarm struct {
 	err error
 }
 
-func (w *waiters) enlist() chan struct{} {
+func (w *waiters) add() chan struct{} {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.inUse == len(w.bells) {
-		w.bells = append(w.bells, make(chan struct{}, 1))
+	if w.inUse == len(w.wakeups) {
+		w.wakeups = append(w.wakeups, make(chan struct{}, 1))
 	}
 	w.inUse++
-	return w.bells[w.inUse-1]
+	return w.wakeups[w.inUse-1]
 }
 
-func (w *waiters) dismiss(bell chan struct{}) {
+func (w *waiters) remove(wakeup chan struct{}) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.inUse--
-	w.bells[slices.Index(w.bells, bell)], w.bells[w.inUse] = w.bells[w.inUse], bell
+	w.wakeups[slices.Index(w.wakeups, wakeup)], w.wakeups[w.inUse] = w.wakeups[w.inUse], wakeup
 	select {
-	case <-bell:
+	case <-wakeup:
 	default:
 	}
 }
 
-func ring(bell chan struct{}) {
+func signal(wakeup chan struct{}) {
 	select {
-	case bell <- struct{}{}:
+	case wakeup <- struct{}{}:
 	default:
 	}
 }
 
-func (w *waiters) ringAll() {
+func (w *waiters) wakeAll() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, bell := range w.bells[:w.inUse] {
-		ring(bell)
+	for _, wakeup := range w.wakeups[:w.inUse] {
+		signal(wakeup)
 	}
 	if channel := w.sleeper.Load(); channel != nil {
 		channel.Kick()
 	}
 	if !w.closed {
-		ring(w.ready)
+		signal(w.ready)
 	}
 }
 
-func (w *waiters) ringReady() {
+func (w *waiters) signalReady() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.closed {
-		ring(w.ready)
+		signal(w.ready)
 	}
 }
 
@@ -264,14 +267,14 @@ func (w *waiters) close() {
 		w.unfollow()
 	}
 	w.mu.Unlock()
-	w.ringAll()
+	w.wakeAll()
 }
 
 func (w *waiters) raiseAlarm(qp *QP, err error) {
 	w.mu.Lock()
 	w.alarms = append(w.alarms, alarm{qp, err})
 	w.mu.Unlock()
-	w.ringAll()
+	w.wakeAll()
 }
 
 func (w *waiters) takeAlarm() error {

@@ -50,7 +50,7 @@ func TestShutEndsWaitsButNotTheHolding(t *testing.T) {
 	for range 3 {
 		go func() { got <- l.Lock() }()
 	}
-	for l.attention.Load()&parked == 0 {
+	for l.flags.Load()&parked == 0 {
 		runtime.Gosched()
 	}
 	l.Shut()
@@ -60,6 +60,44 @@ func TestShutEndsWaitsButNotTheHolding(t *testing.T) {
 	require.Equal(t, held, l.Holder())
 	go l.Unlock(held)
 	l.Retire()
+	assert.Zero(t, l.Holder())
+	assert.Zero(t, l.Lock())
+}
+
+func TestClaimFailsAfterAnotherHolder(t *testing.T) {
+	var l Lock
+	stale, free := l.NextTicket()
+	require.True(t, free)
+	held := l.Lock()
+	_, free = l.NextTicket()
+	require.False(t, free)
+	l.Unlock(held)
+	require.False(t, l.Claim(stale))
+
+	fresh, _ := l.NextTicket()
+	require.True(t, l.Claim(fresh))
+	require.Equal(t, fresh, l.Holder())
+}
+
+func TestClaimFailsAfterShut(t *testing.T) {
+	var l Lock
+	stale, free := l.NextTicket()
+	require.True(t, free)
+	l.Retire()
+	require.False(t, l.Claim(stale))
+	require.Zero(t, l.Holder())
+	_, free = l.NextTicket()
+	require.False(t, free)
+}
+
+func TestShutAfterAFailureLeavesTheLockUsable(t *testing.T) {
+	var l Lock
+	require.ErrorIs(t, l.ShutAfter(func() error { return assert.AnError }), assert.AnError)
+	require.False(t, l.IsShut())
+	require.NoError(t, l.ShutAfter(func() error {
+		assert.NotZero(t, l.Holder())
+		return nil
+	}))
 	assert.Zero(t, l.Holder())
 	assert.Zero(t, l.Lock())
 }

@@ -88,11 +88,14 @@ func (ch *CompletionChannel) Watch(on bool) error {
 // To Go's scheduler it is a spin: the goroutine keeps its processor, and is
 // preempted by signal. An ordinary system call would have the runtime's monitor
 // take the processor back again and again, at more cost than the sleep saves.
+// The runtime's signal ends the ppoll, so a collection does not wait for it, and a test fails if that changes.
+// With GODEBUG=asyncpreemptoff=1 there is no signal, and a collection waits for at most limit.
 func (ch *CompletionChannel) Sleep(limit time.Duration) (ready bool) {
 	fds := [...]unix.PollFd{{Fd: int32(ch.fd), Events: unix.POLLIN}, {Fd: int32(ch.kick), Events: unix.POLLIN}}
 	timeout := unix.NsecToTimespec(int64(limit))
 	_ = ch.use(func() (err error) { // whatever ends the sleep, the caller looks again
-		_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds)), uintptr(len(fds)), uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+		_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL,
+			uintptr(unsafe.Pointer(&fds)), uintptr(len(fds)), uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
 		if fds[1].Revents != 0 {
 			var count [8]byte
 			_, _, err = readNow(uintptr(ch.kick), count[:])

@@ -1,0 +1,67 @@
+package uverbs
+
+import (
+	"runtime"
+	"sync"
+
+	"github.com/goverbs/goverbs/internal/latch"
+)
+
+// Close cannot wait for the send queue's lock, because the batch that holds it may be the caller's own.
+// Yet no doorbell may ring for a destroyed QP, and no batch may write to a ring that is unmapped. So:
+//
+//  1. Close shuts the lock. The batch that is open, if any, is the last.
+//  2. Commit stores its ticket in sender.ending, and then looks whether the lock is shut. Close has shut the lock,
+//     and then looks at sender.ending. At least one sees the other: Commit gives up, or Close waits for it.
+//     Commit has no barrier between its store and its load, so Close pays for both with latch.Fence.
+//  3. Close destroys the QP.
+//  4. Close frees the ring, unless a batch is still open. Then the end of that batch frees it.
+//
+// internal/latch/model_test.go explores every interleaving of these steps. Change it when they change.
+
+// shut is steps 1 and 2. Once it has returned, no doorbell rings.
+func (s *sender) shut() {
+	s.lock.Shut()
+	t := s.lock.Holder()
+	if t == 0 {
+		return
+	}
+	// Without CanFence, Commit has a barrier of its own. If a fence is refused all the same, as by a seccomp
+	// filter that came later, the only safe guess is that the batch is being committed.
+	unsure := latch.CanFence() && !latch.Fence()
+	if unsure || s.ending.Load() == uint64(t) {
+		s.lock.Await(t)
+	}
+}
+
+// release is step 4.
+func (s *sender) release() {
+	// A staged batch writes only to the QP itself, so its ring need not wait. It must not either: it points into
+	// the QP, which as the argument of a cleanup it would keep alive for ever.
+	if s.staging.InUse() {
+		s.ring.Free()
+		return
+	}
+	s.freeing.Lock()
+	defer s.freeing.Unlock()
+	if s.lock.Holder() == 0 {
+		s.ring.Free()
+		return
+	}
+	s.freeRing = sync.OnceFunc(s.ring.Free)
+	runtime.AddCleanup(s.qp, func(free func()) { free() }, s.freeRing) // The batch may never be ended.
+}
+
+// unlock ends a holding that Close may not have waited for, and frees the ring if Close has left that to it.
+func (s *sender) unlock(t latch.Ticket) {
+	s.lock.Unlock(t)
+	if !s.lock.IsShut() {
+		return
+	}
+	s.freeing.Lock()
+	defer s.freeing.Unlock()
+	// Another batch may have begun between the unlock and the shut. Then that one is the last.
+	if s.freeRing != nil && s.lock.Holder() == 0 {
+		s.freeRing()
+	}
+}
