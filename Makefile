@@ -80,6 +80,9 @@ test-arm64-unit: programs ## barriers and rings, built for arm64
 test-rxe: programs ## conformance on rxe, Linux 6.12
 	$(timed) go $(call in-guest) ./test/rxe
 
+test-rxe-5.10: programs ## the same on Linux 5.10
+	$(timed) go $(call in-guest,-kernel 5.10) -short ./test/rxe
+
 test-rxe-6.1: programs ## the same on Linux 6.1
 	$(timed) go $(call in-guest,-kernel 6.1) -short ./test/rxe
 
@@ -141,7 +144,7 @@ test-peers: programs ## beside libibverbs: the providers' oracles, and interoper
 
 test-verbsvm: programs ## verbsvm itself, and the guest's network
 	$(timed) go test -count=1 -tags integration -skip Install $(TESTFLAGS) ./test/verbsvm
-	$(timed) go $(call in-guest) ./test/internal/guest
+	$(timed) go $(call in-guest,-links 3) ./test/internal/guest
 
 test-install: programs ## go install from a git URL and from a module zip, then a transfer
 	$(timed) go test -count=1 -tags integration -run Install $(TESTFLAGS) ./test/verbsvm

@@ -18,6 +18,9 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/goverbs/goverbs/cmd/verbsvm/internal/vm"
@@ -37,10 +40,11 @@ const usage = `Usage: verbsvm [flags] program [arguments]
        go test -exec 'verbsvm [flags]' ./...
 
 Runs a program as root in a throw-away virtual machine that has RDMA devices.
-The guest sees the host's files read-only, and has no link to the outside.
+The guest sees the host's files read-only, and can connect to nothing outside itself.
 
 Devices:
-  rxe        rxe0 (192.0.2.1, 2001:db8::1) and rxe1 (192.0.2.2, 2001:db8::2) across a veth pair
+  rxe        rxe0 (192.0.2.1, 2001:db8::1) and rxe1 (192.0.2.2, 2001:db8::2) across a veth pair;
+             with -links 2 also rxe2 (198.18.1.1, 2001:db8:1::1) and rxe3 (198.18.1.2, 2001:db8:1::2), and so on
   mlx5       a model of a ConnectX with an InfiniBand port, under the kernel's own driver
   mlx5-roce  the same with an Ethernet port (192.0.2.1, 2001:db8::1)
   efa        a model of an Elastic Fabric Adapter, under the kernel's own driver
@@ -115,16 +119,31 @@ func parse(args []string, help io.Writer) (vm.Config, error) {
 	c := vm.Default()
 	flags := flag.NewFlagSet("verbsvm", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.StringVar(&c.Kernel, "kernel", c.Kernel, "Debian's `kernel` 6.1, 6.12 or newest, or the path of an image")
-	flags.StringVar(&c.Modules, "modules", "", "the `directory` of that image's modules (default: beside it, or in /lib/modules)")
+	flags.StringVar(&c.Kernel, "kernel", c.Kernel, "Debian's `kernel` 5.10, 6.1, 6.12 or newest, or the path of an image")
+	flags.StringVar(&c.Modules, "modules", "",
+		"the `directory` of that image's modules (default: beside it, or in /lib/modules)")
 	flags.StringVar(&c.Append, "append", "", "more `arguments` for the kernel")
 	flags.StringVar((*string)(&c.Device), "device", string(c.Device), "the `kind` of device: rxe, mlx5, mlx5-roce or efa")
+	flags.IntVar(&c.Links, "links", c.Links, "the `number` of veth pairs, each with two rxe devices")
 	flags.StringVar((*string)(&c.Arch), "arch", "", "the guest's `architecture`: amd64 or arm64 (default: the program's)")
 	flags.StringVar((*string)(&c.Pages), "pages", string(c.Pages), "the page `size`: 4k, or on arm64 16k")
-	flags.StringVar((*string)(&c.Accel), "accel", string(c.Accel), "the `accelerator`: kvm, tcg, or auto for KVM where it proves to work")
+	flags.StringVar((*string)(&c.Accel), "accel", string(c.Accel),
+		"the `accelerator`: kvm, tcg, or auto for KVM where it proves to work")
 	flags.IntVar(&c.CPUs, "cpus", c.CPUs, "the `number` of CPUs")
 	flags.IntVar(&c.MemoryMiB, "memory", c.MemoryMiB, "the memory in `MiB`")
-	flags.DurationVar(&c.Timeout, "timeout", c.Timeout, "fail after this long; 0 for never; under go test, a little more than its -timeout")
+	flags.DurationVar(&c.Timeout, "timeout", c.Timeout,
+		"fail after this long; 0 for never; under go test, a little more than its -timeout")
+	flags.Func("forward", "lead this TCP `port` of the host's 127.0.0.1 to the guest's; may be repeated",
+		func(text string) error {
+			port, err := strconv.ParseUint(strings.TrimSpace(text), 10, 16)
+			if err != nil || port == 0 {
+				return errors.New("give a port from 1 to 65535, without an address: both ends are on 127.0.0.1")
+			}
+			if !slices.Contains(c.Forward, uint16(port)) {
+				c.Forward = append(c.Forward, uint16(port))
+			}
+			return nil
+		})
 	flags.Func("writable", "let the program change this host `directory`; may be repeated", func(dir string) error {
 		c.Writable = append(c.Writable, dir)
 		return nil

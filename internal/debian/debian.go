@@ -20,6 +20,7 @@ type Suite string
 
 // The suites in use. A stable release includes its security updates.
 const (
+	Bullseye        Suite = "bullseye"
 	Bookworm        Suite = "bookworm"
 	Trixie          Suite = "trixie"
 	TrixieBackports Suite = "trixie-backports"

@@ -4,6 +4,7 @@
 package guest
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -14,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// End is one end of the veth pair in an rxe guest.
+// End is one end of a veth pair in an rxe guest.
 type End struct {
 	Device string // the RDMA device
 	Link   string // its network interface
@@ -28,6 +29,22 @@ var (
 	A = End{"rxe0", "veth0", netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
 	B = End{"rxe1", "veth1", netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8::2")}
 )
+
+// Link returns the ends of a veth pair. Link 0 is [A] and [B], and verbsvm -links N makes those up to N-1.
+func Link(n int) (a, b End) {
+	if n == 0 {
+		return A, B
+	}
+	end := func(side int) End {
+		return End{
+			Device: fmt.Sprint("rxe", 2*n+side),
+			Link:   fmt.Sprint("veth", 2*n+side),
+			IPv4:   netip.MustParseAddr(fmt.Sprintf("198.18.%d.%d", n, side+1)),
+			IPv6:   netip.MustParseAddr(fmt.Sprintf("2001:db8:%d::%d", n, side+1)),
+		}
+	}
+	return end(0), end(1)
+}
 
 // The GID table of an rxe device, until addresses change.
 const (

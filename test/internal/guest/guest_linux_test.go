@@ -18,6 +18,9 @@ import (
 	"github.com/goverbs/goverbs/test/internal/guest"
 )
 
+// guestLinks is what the Makefile gives to verbsvm -links.
+const guestLinks = 3
+
 func TestNoOutsideLink(t *testing.T) {
 	links, err := net.Interfaces()
 	require.NoError(t, err)
@@ -26,7 +29,12 @@ func TestNoOutsideLink(t *testing.T) {
 		names = append(names, link.Name)
 		assert.NoFileExists(t, "/sys/class/net/"+link.Name+"/device", "a link has hardware behind it")
 	}
-	assert.ElementsMatch(t, []string{"lo", guest.A.Link, guest.B.Link}, names)
+	want := []string{"lo"}
+	for link := range guestLinks {
+		a, b := guest.Link(link)
+		want = append(want, a.Link, b.Link)
+	}
+	assert.ElementsMatch(t, want, names)
 	routes := guest.Run(t, "ip", "route", "show", "table", "all")
 	assert.Contains(t, routes, "192.0.2.0/24")
 	assert.NotContains(t, routes, "default")
@@ -43,8 +51,10 @@ func TestMachine(t *testing.T) {
 	assert.Equal(t, uint64(unix.RLIM_INFINITY), limit.Cur)
 	assert.ErrorIs(t, os.WriteFile("/etc/verbsvm-test", nil, 0o600), unix.EROFS)
 	assert.NoError(t, os.WriteFile(t.TempDir()+"/file", nil, 0o600))
-	guest.Run(t, "modprobe", "dummy")
-	guest.Run(t, "modprobe", "-r", "dummy")
+	for _, module := range []string{"dummy", "ipvlan"} {
+		guest.Run(t, "modprobe", module)
+		guest.Run(t, "modprobe", "-r", module)
+	}
 	if guest.KernelAtLeast(6, 12) {
 		assert.FileExists(t, "/dev/udmabuf")
 	}
@@ -105,6 +115,22 @@ func TestStockToolsCrossThePair(t *testing.T) {
 				server.Wait()
 			})
 		})
+	}
+}
+
+func TestFurtherLinksStandAlone(t *testing.T) {
+	const rounds = 20
+	a, b := guest.Link(guestLinks - 1)
+	guest.LinkDown(t, a)() // Its own routes must come back.
+	guest.Renew(t, a)
+	guest.Netem(t, "loss 100%") // on the first link
+	for _, address := range []netip.Addr{b.IPv4, b.IPv6} {
+		before := guest.Sent(t, a)
+		args := []string{"-a", address.String(), "-p", "7174", "-C", strconv.Itoa(rounds), "-V"}
+		server := guest.Start(t, "rping", append(args, "-s")...).AwaitCM(7174)
+		guest.Run(t, "rping", append(args, "-c")...)
+		server.Wait()
+		assert.GreaterOrEqual(t, guest.Sent(t, a), before+rounds)
 	}
 }
 

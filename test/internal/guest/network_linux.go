@@ -36,7 +36,7 @@ func Run(tb testing.TB, name string, args ...string) string {
 	return string(out)
 }
 
-// Netem impairs what the given ends send, or both if none is given, until the
+// Netem impairs what the given ends send, or [A] and [B] if none is given, until the
 // test ends or off is called. The impairment is in tc's words: "loss 5% delay 1ms".
 // It hits TCP between the ends too, but not traffic within one device.
 func Netem(tb testing.TB, impairment string, ends ...End) (off func()) {
@@ -69,11 +69,20 @@ func LinkDown(tb testing.TB, end End) (up func()) {
 	up = sync.OnceFunc(func() {
 		Run(tb, "ip", "link", "set", end.Link, "up")
 		Await(tb, "the routes between the ends", func() bool {
-			return exec.CommandContext(context.Background(), "ip", "-batch", "/run/verbsvm/routes").Run() == nil
+			return exec.CommandContext(context.Background(), "ip", "-batch", end.routes()).Run() == nil
 		})
 	})
 	tb.Cleanup(up)
 	return up
+}
+
+// routes returns the file of ip commands that restores the routes of the end's link.
+func (e End) routes() string {
+	const firstLink = "/run/verbsvm/routes"
+	if number, _ := strconv.Atoi(strings.TrimPrefix(e.Link, "veth")); number/2 > 0 {
+		return fmt.Sprint(firstLink, number/2)
+	}
+	return firstLink
 }
 
 // Renew replaces an end's device with a new one of the same name. Nothing may

@@ -25,7 +25,7 @@ type Kernel struct {
 }
 
 // kernelLayout changes whenever prepared kernels in the cache become unfit.
-const kernelLayout = "v1"
+const kernelLayout = "v2"
 
 func findKernel(ctx context.Context, c *Config) (*Kernel, error) {
 	flavour := string(c.Arch)
@@ -34,6 +34,8 @@ func findKernel(ctx context.Context, c *Config) (*Kernel, error) {
 	}
 	archive, meta := debian.Archive{Suite: debian.Bookworm, Arch: c.Arch}, "linux-image-"+flavour
 	switch c.Kernel {
+	case Linux510:
+		archive.Suite = debian.Bullseye
 	case Linux61:
 	case Linux612:
 		meta = "linux-image-6.12-" + flavour
@@ -161,7 +163,7 @@ func imageRelease(image []byte) string {
 func userKernel(path, modules string) (*Kernel, error) {
 	image, err := os.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("the kernel is not 6.1, 6.12, newest or a readable image: %w", err)
+		return nil, fmt.Errorf("the kernel is not 5.10, 6.1, 6.12, newest or a readable image: %w", err)
 	}
 	if path, err = filepath.Abs(path); err != nil {
 		return nil, err

@@ -17,11 +17,13 @@ import (
 
 // keptModules matches the modules of Debian's kernels that a guest can load,
 // along with those they depend on. Drivers for absent hardware are left out.
+// Raise kernelLayout with any change to it.
 var keptModules = regexp.MustCompile(`^kernel/(crypto/|lib/|arch/\w+/(crypto|lib)/` +
 	`|net/(9p|8021q|bridge|core|ipv4|ipv6|netfilter|netlink|packet|rds|sched|smc|tls|unix)/` +
 	`|fs/(9p|configfs|fuse|overlayfs)/` +
-	`|drivers/(virtio/|char/virtio_console|dma-buf/|net/bonding/|net/(dummy|ifb|macvlan|tun|veth|vxlan/vxlan)\.ko` +
-	`|infiniband/(core|sw/rxe|sw/siw|hw/mlx5|hw/efa|ulp/ipoib)/))`)
+	`|drivers/(virtio/|char/virtio_console|dma-buf/|net/bonding/` +
+	`|net/(dummy|ifb|ipvlan/ipvlan|macvlan|tun|veth|virtio_net|vrf|(vxlan/)?vxlan)\.ko` +
+	`|infiniband/(core|sw/(rxe|siw)|hw/(bnxt_re|efa|irdma|mlx5)|ulp/ipoib)/))`)
 
 // prepareModules fills root/lib/modules/RELEASE from a package's directory of
 // modules, in the form that is cheapest to load.
@@ -157,7 +159,7 @@ func (k *Kernel) loadOrder(names []string) ([]string, error) {
 		name, optional := strings.CutSuffix(name, "?")
 		paths, ok := needs[name]
 		if !ok && !optional {
-			return nil, fmt.Errorf("kernel %s has no module %s", k.image, name)
+			return nil, fmt.Errorf("kernel %s has no module %s: choose another with -kernel", k.image, name)
 		}
 		for _, path := range slices.Backward(paths) {
 			if path = filepath.Join(k.modules, path); !slices.Contains(order, path) {

@@ -102,6 +102,7 @@ func (g *guest) qemuArgs(transport pci.Transport) []string {
 		args = append(args, "-chardev", fmt.Sprintf("socket,id=stream%d,fd=%d", i, fd),
 			"-device", fmt.Sprintf("virtserialport,chardev=stream%d,nr=%d", i, i+1))
 	}
+	args = append(args, g.forwardArgs()...)
 	args = append(args, shareArgs("host", "/", ",readonly=on")...)
 	for i, dir := range g.Writable {
 		args = append(args, shareArgs(shareTag(i), dir, "")...)

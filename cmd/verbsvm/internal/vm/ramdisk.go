@@ -52,7 +52,11 @@ type guest struct {
 
 func (g *guest) ramDisk(ctx context.Context) ([]byte, error) {
 	var disk ramDisk
-	for name, script := range map[string]string{"/init": "init.sh", ownDir + "/device.sh": deviceSetups[g.Device.kind()].script} {
+	for name, script := range map[string]string{
+		"/init":                "init.sh",
+		ownDir + "/device.sh":  deviceSetups[g.Device.kind()].script,
+		ownDir + "/forward.sh": "forward.sh",
+	} {
 		text, err := scripts.ReadFile("guest/" + script)
 		if err != nil {
 			return nil, err
@@ -90,6 +94,19 @@ func (g *guest) addModules(ctx context.Context, disk *ramDisk) error {
 		}
 		paths = append(paths, path)
 	}
+	if err := copyModules(ctx, disk, "modules", paths); err != nil || len(g.Forward) == 0 {
+		return err
+	}
+	more, err := g.kernel.loadOrder([]string{"virtio_net"})
+	if err != nil {
+		return err
+	}
+	more = slices.DeleteFunc(more, func(path string) bool { return slices.Contains(paths, path) })
+	return copyModules(ctx, disk, "forward-modules", more)
+}
+
+// copyModules puts modules in a directory of the RAM disk, under names that keep their order.
+func copyModules(ctx context.Context, disk *ramDisk, dir string, paths []string) error {
 	for i, path := range paths {
 		module, err := readModule(ctx, path)
 		if err != nil {
@@ -99,7 +116,7 @@ func (g *guest) addModules(ctx context.Context, disk *ramDisk) error {
 		if strings.Contains(path, "/kernel/arch/") {
 			suffix = ".optional"
 		}
-		disk.file(fmt.Sprintf("%s/modules/%02d-%s%s", ownDir, i, moduleName(path), suffix), module)
+		disk.file(fmt.Sprintf("%s/%s/%02d-%s%s", ownDir, dir, i, moduleName(path), suffix), module)
 	}
 	return nil
 }
@@ -204,10 +221,19 @@ func (g *guest) settings() string {
 	if g.Stdin != nil {
 		stdin = "yes"
 	}
+	var links, ports []string
+	for link := range g.Links {
+		links = append(links, fmt.Sprint(link))
+	}
+	for _, port := range g.Forward {
+		ports = append(ports, fmt.Sprint(port))
+	}
 	var b strings.Builder
 	for _, v := range [][2]string{
 		{"marker", g.marker}, {"modules", hostRoot + g.kernel.modules}, {"directory", g.Dir},
 		{"ip", g.userland.ip}, {"rdma", g.userland.rdma}, {"stdin", stdin},
+		{"links", strings.Join(links, " ")},
+		{"forward_ports", strings.Join(ports, " ")}, {"forward_address", forwardGuest},
 	} {
 		fmt.Fprintf(&b, "%s=%s\n", v[0], quote(v[1]))
 	}

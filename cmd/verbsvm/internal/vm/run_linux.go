@@ -37,6 +37,9 @@ func Run(ctx context.Context, c Config) (int, error) {
 	if err := c.resolveWritable(); err != nil {
 		return 0, err
 	}
+	if err := c.checkForward(ctx); err != nil {
+		return 0, err
+	}
 	qemu, err := findQEMU(c.Arch)
 	if err != nil {
 		return 0, err

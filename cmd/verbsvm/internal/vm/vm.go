@@ -1,7 +1,7 @@
 // Package vm runs one program in a throw-away QEMU guest that has RDMA devices.
 //
 // The guest boots Debian's kernel, or one of the caller's, from a RAM disk made
-// for the run. It sees the host's files read-only and has no network link.
+// for the run. It sees the host's files read-only and can connect to nothing outside itself.
 package vm
 
 import (
@@ -67,6 +67,7 @@ const (
 
 // The series of Debian's kernels.
 const (
+	Linux510 = "5.10"
 	Linux61  = "6.1"
 	Linux612 = "6.12"
 	Newest   = "newest"
@@ -78,6 +79,8 @@ type Config struct {
 	Modules   string // the modules of an image; empty to search for them
 	Append    string // more for the kernel's command line
 	Device    Device
+	Links     int         // the number of veth pairs, each with two rxe devices
+	Forward   []uint16    // TCP ports of the host's loopback that lead to those of the guest's
 	Arch      debian.Arch // empty for the program's own
 	Pages     Pages
 	Accel     Accel
@@ -99,7 +102,7 @@ type Config struct {
 // Default returns a configuration that lacks only a program.
 func Default() Config {
 	return Config{
-		Kernel: Linux612, Device: RXE, Pages: Pages4K, Accel: Auto,
+		Kernel: Linux612, Device: RXE, Links: 1, Pages: Pages4K, Accel: Auto,
 		CPUs: 2, MemoryMiB: 2048, Timeout: 10 * time.Minute,
 		Dir: "/", Stdout: io.Discard, Stderr: io.Discard,
 	}
@@ -107,6 +110,7 @@ func Default() Config {
 
 const (
 	minMemoryMiB = 256
+	maxLinks     = 10 // a link's number is one digit of its addresses
 	maxCPUs      = 64 // the ACPI tables must fit one page
 )
 
@@ -124,8 +128,12 @@ func (c *Config) check() error {
 		return fmt.Errorf("unknown accelerator %q: use auto, kvm or tcg", c.Accel)
 	case c.Pages == Pages16K && c.Arch != debian.ARM64:
 		return errors.New("16k pages need an arm64 guest")
-	case c.Pages == Pages16K && c.Kernel == Linux61:
-		return errors.New("there is no Debian 6.1 kernel with 16k pages")
+	case c.Pages == Pages16K && (c.Kernel == Linux510 || c.Kernel == Linux61):
+		return fmt.Errorf("there is no Debian %s kernel with 16k pages", c.Kernel)
+	case c.Links < 1 || c.Links > maxLinks:
+		return fmt.Errorf("a guest has 1 to %d links, not %d", maxLinks, c.Links)
+	case kind != RXE && c.Links > 1:
+		return fmt.Errorf("device %s has no further links: only rxe has", kind)
 	case kind != RXE && c.Arch != debian.AMD64:
 		return fmt.Errorf("device %s needs an amd64 guest", kind)
 	case kind != RXE && c.Accel == KVM:

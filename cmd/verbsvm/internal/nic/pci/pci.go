@@ -6,9 +6,11 @@
 // models to a QEMU command; [NewBench] joins one to a native test.
 package pci
 
-import "github.com/goverbs/goverbs/internal/modelstats"
+import (
+	"encoding/binary"
 
-import "encoding/binary"
+	"github.com/goverbs/goverbs/internal/modelstats"
+)
 
 var le = binary.LittleEndian
 

@@ -41,6 +41,8 @@ setting vm/nr_overcommit_hugepages 512
 setting net/ipv6/conf/default/accept_dad 0
 setting net/ipv6/conf/default/keep_addr_on_down 1
 . /.verbsvm/device.sh
+# After the device, whose interface is to be eth0.
+if [ -n "$forward_ports" ]; then . /.verbsvm/forward.sh; fi
 setting kernel/modprobe /.verbsvm/sbin/modprobe
 
 # A virtio port can be opened only once, so the program gets pipes instead.
