@@ -20,6 +20,7 @@ export CGO_ENABLED := 0
 HOST := $(if $(filter aarch64,$(shell uname -m)),arm64,amd64)
 BIN := bin/$(HOST)
 PEERS := CGO_ENABLED=1 go -C test/peers
+PINNED_PEERS := tools/rdma-core.sh go -C test/peers
 
 PLAIN_CONNECTX := mlx5,blueflame=off,cqe-version=0,function=vf
 INLINING_CONNECTX := mlx5-roce,inline=l2
@@ -157,10 +158,10 @@ bench-rxe: programs ## posting, bandwidth and round trips beside libibverbs, in 
 	$(PEERS) $(call in-guest) $(BENCH) Rxe -benchtime 30x ./rxe
 
 bench-mlx5: setup-test ## the mlx5 data path beside libmlx5, on a pretend kernel
-	$(PEERS) test $(BENCH) Mlx5 -benchtime 2000x $(TESTFLAGS) ./mlx5
+	$(PINNED_PEERS) test $(BENCH) Mlx5 -benchtime 200x $(TESTFLAGS) ./mlx5
 
 bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
-	$(PEERS) test $(BENCH) . -benchtime 4000x $(TESTFLAGS) ./efa
+	$(PINNED_PEERS) test $(BENCH) EFA -benchtime 200x $(TESTFLAGS) ./efa
 
 bench-rdmanet: programs ## bulk transfer and round trips beside C rsockets, in a guest
 	$(PEERS) $(call in-guest) $(BENCH) . -benchtime 30x ./rsockets

@@ -58,3 +58,4 @@ install_go() {
 
 install_packages
 [[ -x bin/_go/bin/go ]] || install_go
+[[ $1 != test ]] || tools/rdma-core.sh install

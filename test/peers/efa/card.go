@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goverbs/goverbs/test/peers/internal/pretend"
+	"github.com/goverbs/goverbs/test/peers/internal/rig"
 )
 
 var le = binary.LittleEndian
@@ -30,8 +31,9 @@ const (
 	maxBatch   = 16
 	maxRDMA    = 1 << 30
 
-	descriptorSize = 64
-	doorbellSize   = 4
+	descriptorSize     = 64
+	recvDescriptorSize = 16
+	doorbellSize       = 4
 
 	// Neither rings nor doorbells start their pages.
 	ringOffset     = 0x140
@@ -56,6 +58,7 @@ type card struct {
 	subCQs  int
 	cqs     []*cardCQ
 	qps     []*cardQP
+	entry   []byte // what completeNext returned last
 }
 
 type cardCQ struct {
@@ -175,17 +178,59 @@ func (c *card) newQueue(kind queueKind, qp uint16, cqHandle uint64) cardQueue {
 	return q
 }
 
+// next takes the next descriptor that the doorbell has announced. It returns nil if there is none.
+func (q *cardQueue) next() []byte {
+	if uint16(q.fetched) == le.Uint16(q.doorbell) {
+		return nil
+	}
+	size := q.descriptorSize()
+	q.fetched++
+	return q.ring[(q.fetched-1)*size%len(q.ring):][:size]
+}
+
+func (q *cardQueue) descriptorSize() int {
+	if q.kind == recvQueue {
+		return recvDescriptorSize
+	}
+	return descriptorSize
+}
+
+// requestID returns the two bytes of a descriptor that its completion echoes.
+func (q *cardQueue) requestID(descriptor []byte) []byte {
+	if q.kind == recvQueue {
+		return descriptor[8:10]
+	}
+	return descriptor[:2]
+}
+
 // fetch returns the request ids of what was posted since the last call.
 func (q *cardQueue) fetch() (ids []uint16) {
-	const recvDescriptorSize, recvFirst = 16, 1 << 30
-	for produced := le.Uint16(q.doorbell); uint16(q.fetched) != produced; q.fetched++ {
-		if q.kind == sendQueue {
-			ids = append(ids, le.Uint16(q.ring[q.fetched*descriptorSize%len(q.ring):]))
-		} else if d := q.ring[q.fetched*recvDescriptorSize%len(q.ring):]; le.Uint32(d[12:])&recvFirst != 0 {
-			ids = append(ids, le.Uint16(d[8:]))
+	const recvFirst = 1 << 30
+	for d := q.next(); d != nil; d = q.next() {
+		if q.kind == sendQueue || le.Uint32(d[12:])&recvFirst != 0 {
+			ids = append(ids, le.Uint16(q.requestID(d)))
 		}
 	}
 	return ids
+}
+
+// CompleteSend and CompleteReceive make the card a [rig.Card].
+
+func (c *card) CompleteSend(qp *pretend.Object) []byte    { return c.completeNext(&c.qp(qp).send) }
+func (c *card) CompleteReceive(qp *pretend.Object) []byte { return c.completeNext(&c.qp(qp).recv) }
+
+func (c *card) qp(o *pretend.Object) *cardQP { return c.qps[uint16(o.Number)-c.qps[0].number] }
+
+// completeNext leaves the request id out of what it returns, since that is the library's to choose.
+func (c *card) completeNext(q *cardQueue) []byte {
+	d := q.next()
+	if d == nil {
+		return nil
+	}
+	q.complete(le.Uint16(q.requestID(d)), outcome{length: rig.ReceivedLength})
+	c.entry = append(c.entry[:0], d...)
+	clear(q.requestID(c.entry))
+	return c.entry
 }
 
 // An outcome is what a completion entry says beside its request's id.

@@ -104,7 +104,7 @@ func (p *pair) createCQs(depth int, events bool) *twinCQs {
 	if events {
 		cqs.theirs = p.theirs.device.CreateEventCQ(depth)
 	} else {
-		cqs.theirs = createLazyCQ(p.theirs.device, depth)
+		cqs.theirs = p.theirs.device.CreateCQ(depth)
 	}
 	cqs.ourCard, cqs.theirCard = last(p.ours.card.cqs), last(p.theirs.card.cqs)
 	return cqs

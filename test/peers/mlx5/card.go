@@ -59,11 +59,12 @@ type card struct {
 	cqs  map[uint32]*cq
 	qps  map[uint32]*qp
 	srqs map[uint32]*srq
+
+	entry []byte // what CompleteSend returned last
 }
 
-// newestCard returns the card of the context that was opened last.
-func newestCard(k *pretend.Kernel) *card {
-	c, _ := k.Newest().Driver.(*card)
+func cardOf(context *pretend.Context) *card {
+	c, _ := context.Driver.(*card)
 	return c
 }
 
@@ -180,6 +181,7 @@ func (c *card) createQP(call *pretend.Call) {
 		return // it only receives, into an SRQ
 	}
 	q.record = pretend.Memory(uint64(cmd.db_addr), recordSize)
+	q.recvStride = 1 << cmd.rq_wqe_shift
 	q.recvRing = pretend.Memory(uint64(cmd.buf_addr), int(cmd.rq_wqe_count)<<cmd.rq_wqe_shift)
 	sendRing := uint64(cmd.buf_addr) + uint64(len(q.recvRing))
 	if call.Object.QP.Type == C.IBV_QPT_RAW_PACKET {

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/test/peers/internal/pretend"
+	"github.com/goverbs/goverbs/test/peers/internal/rig"
 	"github.com/goverbs/goverbs/test/peers/internal/verbs"
-	"github.com/goverbs/goverbs/test/peers/internal/versus"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -140,19 +140,21 @@ func TestOracle(t *testing.T) {
 
 // A CQ counts to 2^24, which is too far for a random program.
 func TestCQCounterWraps(t *testing.T) {
-	b := &bench{t, pretend.Start(t, infiniBand.device()), verbs.Buffer(t, sampleSize*slot), 16}
-	ours, theirs := b.ours(), b.theirs(plain, verbs.Write)
-	sides := []versus.Side{ours.sending("", ours.writes), theirs.sending("", theirs.postWrites)}
-	for range 1<<24/sampleSize + 3 {
-		for _, s := range sides {
-			s.Run(sampleSize)
-			s.After(sampleSize) // checks the completions
+	r := provider.New(t, rig.Case{Operation: rig.Write, Batch: 16, QPs: 1})
+	contenders := []*rig.Contender{r.Ours(), r.Baselines()[0]}
+	record := func(i int) []byte { return cardOf(contenders[i].Context).newestCQ().record }
+	ours, theirs, n := record(0), record(1), r.Requests()
+	for range 1<<24/n + 3 {
+		for _, c := range contenders {
+			c.Post(n)
+			c.Complete(n)
+			c.Poll()
 		}
-		if !bytes.Equal(theirs.cq.record, ours.cq.record) {
-			require.Equal(t, theirs.cq.record, ours.cq.record)
+		if !bytes.Equal(theirs, ours) {
+			require.Equal(t, theirs, ours)
 		}
 	}
-	assert.Equal(t, uint32(3*sampleSize), be.Uint32(ours.cq.record))
+	assert.Equal(t, uint32(3*n), be.Uint32(ours))
 }
 
 func TestPlantedFaultsAreCaught(t *testing.T) {

@@ -1,8 +1,6 @@
 package mlx5
 
 import (
-	"testing"
-
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/test/peers/internal/verbs"
@@ -163,22 +161,5 @@ func (t *twin) activate(q *twinQP) {
 	if q.canSend() {
 		q.theirs.Enter(verbs.RTS)
 	}
-	activate(t.tb, q.ours)
-}
-
-// activate makes a QP of ours ready, with itself as its peer if it needs one.
-func activate(tb testing.TB, qp *uverbs.QP) {
-	tb.Helper()
-	peers := map[uverbs.QPType]uverbs.QPType{
-		uverbs.RC: uverbs.RC, uverbs.UC: uverbs.UC, uverbs.XRCSend: uverbs.XRCRecv, uverbs.XRCRecv: uverbs.XRCSend,
-	}
-	peerType, connects := peers[qp.Config().Type]
-	if !connects {
-		require.NoError(tb, qp.Activate())
-		return
-	}
-	peer, err := qp.Endpoint()
-	require.NoError(tb, err)
-	peer.Type = peerType
-	require.NoError(tb, qp.Connect(peer, uverbs.ConnectOptions{}))
+	t.kernel.Activate(q.ours)
 }

@@ -82,6 +82,7 @@ func (q *cq) resize(ring []byte) {
 type qp struct {
 	number, userIndex          uint32
 	sendRing, recvRing, record []byte
+	recvStride                 int
 
 	fetched  uint16 // blocks of the send ring
 	received uint16
@@ -95,9 +96,15 @@ func (q *qp) block(counter uint16) []byte {
 	return q.sendRing[int(counter)*blockSize&(len(q.sendRing)-1):][:blockSize]
 }
 
+// recvEntry returns the entry of the receive ring that a counter names.
+func (q *qp) recvEntry(counter uint16) []byte {
+	return q.recvRing[int(counter)*q.recvStride&(len(q.recvRing)-1):][:q.recvStride]
+}
+
 // A wqe is what the device needs of a request to complete it.
 type wqe struct {
 	counter   uint16
+	size      uint16
 	opcode    byte
 	signalled bool
 }
@@ -110,7 +117,8 @@ func (q *qp) fetch() (w wqe, ok bool) {
 	}
 	control := q.block(q.fetched)
 	w = wqe{counter: q.fetched, opcode: control[3], signalled: control[11]&wantsCQE != 0}
-	q.fetched += max(1, (uint16(control[7]&segmentsMask)*segmentSize+blockSize-1)/blockSize)
+	w.size = uint16(control[7]&segmentsMask) * segmentSize
+	q.fetched += max(1, (w.size+blockSize-1)/blockSize)
 	return w, true
 }
 
@@ -138,10 +146,12 @@ type srq struct {
 
 func (s *srq) counter() uint16 { return be.Uint16(s.record[2:]) }
 
+func (s *srq) entry(index uint16) []byte { return s.ring[int(index)*s.stride:][:s.stride] }
+
 // take follows the ring's list to the next receive.
 func (s *srq) take() uint16 {
 	index := s.head
-	s.head = be.Uint16(s.ring[int(index)*s.stride+2:])
+	s.head = be.Uint16(s.entry(index)[2:])
 	s.taken++
 	return index
 }

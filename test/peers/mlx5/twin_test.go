@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/test/peers/internal/pretend"
@@ -33,6 +32,7 @@ type twin struct {
 	rng   *rand.Rand
 	tally *tally
 
+	kernel *pretend.Kernel
 	cards  both[*card]
 	theirs *verbs.Device
 	ours   *uverbs.Device
@@ -56,17 +56,6 @@ type twinCQ struct {
 	device both[*cq]
 }
 
-// openOurs opens the pretend device with uverbs.
-func openOurs(tb testing.TB) (*uverbs.Device, *uverbs.PD) {
-	tb.Helper()
-	dev, err := uverbs.Open(deviceName)
-	require.NoError(tb, err)
-	tb.Cleanup(func() { assert.NoError(tb, dev.Close()) })
-	pd, err := dev.AllocPD()
-	require.NoError(tb, err)
-	return dev, pd
-}
-
 func newTwin(tb testing.TB, s scenario, seed uint64, counts *tally) *twin {
 	k := pretend.Start(tb, s.device())
 	tb.Setenv("MLX5_SCATTER_TO_CQE", "0") // which we never use
@@ -74,11 +63,11 @@ func newTwin(tb testing.TB, s scenario, seed uint64, counts *tally) *twin {
 	if s.noBlueFlame {
 		tb.Setenv("MLX5_SHUT_UP_BF", "1")
 	}
-	t := &twin{scenario: s, tb: tb, rng: rand.New(rand.NewPCG(seed, 0)), tally: counts}
+	t := &twin{scenario: s, tb: tb, kernel: k, rng: rand.New(rand.NewPCG(seed, 0)), tally: counts}
 	t.theirs = verbs.Open(tb, deviceName)
-	t.cards.theirs = newestCard(k)
-	t.ours, t.pd = openOurs(tb)
-	t.cards.ours = newestCard(k)
+	t.cards.theirs = cardOf(k.Newest())
+	t.ours, t.pd = k.OpenOurs()
+	t.cards.ours = cardOf(k.Newest())
 
 	for range 2 {
 		t.addRegion()

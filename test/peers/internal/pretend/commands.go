@@ -94,6 +94,14 @@ func (c *Call) find(handle uint64, created Verb) (err error) {
 	return err
 }
 
+// named returns the object whose handle is in an attribute, or nil if the command lacks it.
+func (c *Call) named(id uint16) *Object {
+	if c.attr(id) == nil {
+		return nil
+	}
+	return c.context.objects[c.Word(id)]
+}
+
 func (c *Call) destroy(handle uint64, created Verb) error {
 	if err := c.find(handle, created); err != nil {
 		return err
@@ -173,6 +181,9 @@ func (c *Call) createQP() error {
 		SendDepth: uint32(sizes.max_send_wr), SendSGEs: uint32(sizes.max_send_sge),
 		RecvDepth: uint32(sizes.max_recv_wr), RecvSGEs: uint32(sizes.max_recv_sge),
 		Inline: uint32(sizes.max_inline_data),
+		SendCQ: c.named(C.UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE),
+		RecvCQ: c.named(C.UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE),
+		SRQ:    c.named(C.UVERBS_ATTR_CREATE_QP_SRQ_HANDLE),
 	}
 	Encode(c.Output(C.UVERBS_ATTR_CREATE_QP_RESP_CAP), sizes)
 	Encode(c.Output(C.UVERBS_ATTR_CREATE_QP_RESP_QP_NUM), c.Object.Number)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/stretchr/testify/assert"
@@ -70,6 +71,8 @@ type QP struct {
 	SendDepth, RecvDepth uint32
 	SendSGEs, RecvSGEs   uint32
 	Inline               uint32
+
+	SendCQ, RecvCQ, SRQ *Object // nil if it has none
 }
 
 // open returns a new context and a descriptor that its library closes.
@@ -120,16 +123,17 @@ func (c *Context) View(offset int64, size int) ([]byte, error) {
 	return view, nil
 }
 
-// Newest returns the object that verb created last, or nil.
-func (c *Context) Newest(verb Verb) *Object {
+// Objects returns all that verb has created, oldest first.
+func (c *Context) Objects(verb Verb) []*Object {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for i := len(c.objects) - 1; i >= 0; i-- {
-		if c.objects[i].Verb == verb {
-			return c.objects[i]
-		}
-	}
-	return nil
+	return slices.DeleteFunc(slices.Clone(c.objects), func(o *Object) bool { return o.Verb != verb })
+}
+
+// Newest returns the object that verb created last.
+func (c *Context) Newest(verb Verb) *Object {
+	objects := c.Objects(verb)
+	return objects[len(objects)-1]
 }
 
 // firstNumbers keep the kinds apart, and fill every byte of a number so that

@@ -52,6 +52,10 @@ int fstat(int fd, struct stat *st)
 	return pretendOwns(fd) ? describe_node(st) : fstatat(fd, "", st, AT_EMPTY_PATH);
 }
 
+// A library that was built against glibc before 2.33 calls these two instead.
+int __xstat(int version, const char *path, struct stat *st) { return stat(path, st); }
+int __fxstat(int version, int fd, struct stat *st) { return fstat(fd, st); }
+
 int open(const char *path, int flags, ...)
 {
 	va_list args;

@@ -7,8 +7,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"unsafe"
-
-	"github.com/stretchr/testify/require"
 )
 
 // A CQ is a completion queue.
@@ -34,15 +32,25 @@ func (d *Device) CreateEventCQ(depth int) *CQ {
 func (d *Device) createCQ(depth int, channel *C.struct_ibv_comp_channel) *CQ {
 	d.tb.Helper()
 	cq, err := C.ibv_create_cq(d.context, C.int(depth), nil, channel, 0)
-	require.NotNil(d.tb, cq, "ibv_create_cq: %v", err)
-	return d.AdoptCQ(unsafe.Pointer(cq))
+	return d.adoptCQ(cq, err)
 }
 
-// AdoptCQ takes over a struct ibv_cq that a vendor's call created.
-func (d *Device) AdoptCQ(pointer unsafe.Pointer) *CQ {
+// CreateExtendedCQ creates a queue that ibv_start_poll accepts, as well as
+// ibv_poll_cq. In a thread domain it is declared single-threaded.
+func (d *Device) CreateExtendedCQ(depth int) *CQ {
 	d.tb.Helper()
-	cq := (*C.struct_ibv_cq)(pointer)
-	own(d, "CQ", cq, nil, func() C.int { return C.ibv_destroy_cq(cq) })
+	attr := C.struct_ibv_cq_init_attr_ex{cqe: C.uint32_t(depth), wc_flags: C.IBV_WC_EX_WITH_BYTE_LEN}
+	if d.threadDomain {
+		attr.comp_mask = C.IBV_CQ_INIT_ATTR_MASK_FLAGS | C.IBV_CQ_INIT_ATTR_MASK_PD
+		attr.flags, attr.parent_domain = C.IBV_CREATE_CQ_ATTR_SINGLE_THREADED, d.pd
+	}
+	cq, err := C.ibv_create_cq_ex(d.context, &attr)
+	return d.adoptCQ(C.ibv_cq_ex_to_cq(cq), err)
+}
+
+func (d *Device) adoptCQ(cq *C.struct_ibv_cq, err error) *CQ {
+	d.tb.Helper()
+	own(d, "CQ", cq, err, func() C.int { return C.ibv_destroy_cq(cq) })
 	return &CQ{c: cq}
 }
 

@@ -195,3 +195,6 @@ func (d *Device) CreateSRQ(depth, sges int, cq *CQ) *SRQ {
 	own(d, "SRQ", srq, err, func() C.int { return C.ibv_destroy_srq(srq) })
 	return &SRQ{Depth: int(attr.attr.max_wr), c: srq}
 }
+
+// Pointer returns the struct ibv_srq.
+func (s *SRQ) Pointer() unsafe.Pointer { return unsafe.Pointer(s.c) }

@@ -20,6 +20,7 @@ package verbs
 import "C"
 
 import (
+	"errors"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -36,6 +37,8 @@ type Device struct {
 	context *C.struct_ibv_context
 	pd      *C.struct_ibv_pd
 	xrcd    *C.struct_ibv_xrcd
+
+	threadDomain bool // pd is a parent domain that has one
 }
 
 // Open opens the device of that name.
@@ -52,8 +55,9 @@ func Open(tb testing.TB, name string) *Device {
 		}
 	}
 	own(d, "device "+name, d.context, err, func() C.int { return C.ibv_close_device(d.context) })
-	d.pd, err = C.ibv_alloc_pd(d.context)
-	own(d, "PD", d.pd, err, func() C.int { return C.ibv_dealloc_pd(d.pd) })
+	pd, err := C.ibv_alloc_pd(d.context)
+	own(d, "PD", pd, err, func() C.int { return C.ibv_dealloc_pd(pd) })
+	d.pd = pd
 	return d
 }
 
@@ -73,6 +77,21 @@ func errno(result C.int) error {
 
 // Pointer returns the struct ibv_context.
 func (d *Device) Pointer() unsafe.Pointer { return unsafe.Pointer(d.context) }
+
+// UseThreadDomain puts the queues that are created from now on into one thread
+// domain. It reports whether the library has those.
+func (d *Device) UseThreadDomain() bool {
+	d.tb.Helper()
+	td, err := C.ibv_alloc_td(d.context, &C.struct_ibv_td_init_attr{})
+	if td == nil && errors.Is(err, unix.EOPNOTSUPP) {
+		return false
+	}
+	own(d, "thread domain", td, err, func() C.int { return C.ibv_dealloc_td(td) })
+	parent, err := C.ibv_alloc_parent_domain(d.context, &C.struct_ibv_parent_domain_init_attr{pd: d.pd, td: td})
+	own(d, "parent domain", parent, err, func() C.int { return C.ibv_dealloc_pd(parent) })
+	d.pd, d.threadDomain = parent, true
+	return true
+}
 
 func (d *Device) domain() *C.struct_ibv_xrcd {
 	if d.xrcd == nil {

@@ -35,6 +35,10 @@ type Match struct {
 	// WarmUp is the number of rounds that do not count.
 	WarmUp int
 
+	// Prime runs a side once more before each of its samples, so that the
+	// sample finds the caches as the side itself leaves them.
+	Prime bool
+
 	Ours Side
 
 	// Baselines are the ways of the C library. The fastest one counts.
@@ -46,24 +50,27 @@ type Match struct {
 
 // Run takes one round for each iteration of b. It reports our median as ns/op,
 // our allocations, each other side's median as NAME-ns/op, and our time divided
-// by the fastest baseline's as ratio.
-func (m Match) Run(b *testing.B) {
+// by the fastest baseline's as ratio, which it also returns.
+func (m Match) Run(b *testing.B) float64 {
 	ours := &series{Side: m.Ours}
 	baselines, others := newSeries(m.Baselines), newSeries(m.Others)
 	all := slices.Concat([]*series{ours}, baselines, others)
 	for range m.WarmUp {
 		for _, s := range all {
-			s.time(m.Ops)
+			s.Once(m.Ops)
 		}
 	}
 	for b.Loop() {
 		for _, i := range rand.Perm(len(all)) {
+			if m.Prime {
+				all[i].Once(m.Ops)
+			}
 			all[i].sample(m.Ops)
 		}
 	}
 
 	b.ReportMetric(median(ours.costs(m.Ops)), "ns/op")
-	allocations, bytes := ours.allocations(m.Ops)
+	allocations, bytes := ours.Allocations(m.Ops)
 	b.ReportAllocs()
 	b.ReportMetric(allocations, "allocs/op")
 	b.ReportMetric(bytes, "B/op")
@@ -78,6 +85,7 @@ func (m Match) Run(b *testing.B) {
 	for _, s := range others {
 		b.ReportMetric(ratio(ours.costs(m.Ops), s.costs(m.Ops)), "vs-"+s.Name)
 	}
+	return worst
 }
 
 // A series holds a side's samples, in nanoseconds.
@@ -94,7 +102,10 @@ func newSeries(sides []Side) []*series {
 	return all
 }
 
-func (s *series) around(n int, measure func()) {
+// Once does n operations without timing them.
+func (s Side) Once(n int) { s.around(n, func() { s.Run(n) }) }
+
+func (s Side) around(n int, measure func()) {
 	if s.Before != nil {
 		s.Before(n)
 	}
@@ -129,9 +140,9 @@ func (s *series) costs(ops int) []float64 {
 	return costs
 }
 
-// allocations returns those of one operation. The counters are the whole
+// Allocations returns those of one operation. The counters are the whole
 // process's, so the least of several samples is taken.
-func (s *series) allocations(ops int) (count, bytes float64) {
+func (s Side) Allocations(ops int) (count, bytes float64) {
 	const samples = 3
 	count, bytes = math.Inf(1), math.Inf(1)
 	var before, after runtime.MemStats

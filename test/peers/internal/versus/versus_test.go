@@ -17,8 +17,15 @@ var sink []byte
 
 func TestOneAllocationInASampleShows(t *testing.T) {
 	allocate := func(int) { sink = make([]byte, 64) }
-	count, _ := (&series{Side: Side{Run: allocate}}).allocations(256)
+	count, _ := Side{Run: allocate}.Allocations(256)
 	assert.Positive(t, count)
-	count, _ = (&series{Side: Side{Run: func(int) {}, Before: allocate, After: allocate}}).allocations(256)
+	count, _ = Side{Run: func(int) {}, Before: allocate, After: allocate}.Allocations(256)
 	assert.Zero(t, count)
+}
+
+func TestSummaryHasTheGeometricMeanAndTheWorst(t *testing.T) {
+	var s Summary
+	s.Add("fast", 0.125)
+	s.Add("slow", 2)
+	assert.Equal(t, "2 cases, 1 above 1; geometric mean 0.500; worst 2.000, in slow", s.String())
 }
