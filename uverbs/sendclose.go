@@ -26,10 +26,8 @@ func (s *sender) shut() {
 	if t == 0 {
 		return
 	}
-	// Without CanFence, Commit has a barrier of its own. If a fence is refused all the same, as by a seccomp
-	// filter that came later, the only safe guess is that the batch is being committed.
-	unsure := latch.CanFence() && !latch.Fence()
-	if unsure || s.ending.Load() == uint64(t) {
+	latch.Fence()
+	if s.ending.Load() == uint64(t) {
 		s.lock.Await(t)
 	}
 }

@@ -29,7 +29,7 @@ type sender struct {
 
 	// The open batch.
 	open       opSet // empty once it is spoiled, and until it is addressed
-	slowCommit bool  // It has an error or rebindings, or latch.Fence does not work.
+	slowCommit bool  // It has an error or rebindings.
 	err        error
 	rebindings []rebinding
 
@@ -75,7 +75,6 @@ var noSendLane wqe.SendLane
 func (s *sender) init(qp *QP, port Port) {
 	d, c := qp.object.dev, &qp.config
 	s.qp, s.pd, s.ring, s.lane = qp, qp.pd, noRing{}, &noSendLane
-	s.clearBatch()
 	if c.SendDepth == 0 {
 		return
 	}
@@ -158,9 +157,8 @@ func (s *sender) fullError(cause error) error {
 
 func (s *sender) spoil(err error) { s.err, s.slowCommit, s.open = err, true, 0 }
 
-// commitSlowly ends a batch that is spoiled, has rebindings or lost its QP, and every batch if Close has no fence.
+// commitSlowly ends a batch that is spoiled, has rebindings or lost its QP.
 func (s *sender) commitSlowly(t latch.Ticket) error {
-	s.ending.StoreFenced(uint64(t))
 	err := s.err
 	if s.lock.IsShut() {
 		err = failure("post", s.qp, errIsClosed)
@@ -197,7 +195,7 @@ func (s *sender) abort(t latch.Ticket) {
 
 func (s *sender) clearBatch() {
 	clear(s.rebindings)
-	s.err, s.slowCommit, s.rebindings = nil, !latch.CanFence(), s.rebindings[:0]
+	s.err, s.slowCommit, s.rebindings = nil, false, s.rebindings[:0]
 }
 
 // mark makes sure that the last request will complete, unless a batch is open.

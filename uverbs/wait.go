@@ -41,13 +41,19 @@ func (cq *CQ) Wait(ctx context.Context, cs []Completion) (int, error) {
 		return n, err
 	}
 	if cq.spin > 0 && len(cs) > 0 {
-		for start := time.Now(); time.Since(start) < cq.spin && ctx.Err() == nil; {
+		for start, polls := time.Now(), 0; cq.keepsSpinning(time.Since(start), polls) && ctx.Err() == nil; polls++ {
 			if n, err := cq.Poll(cs); n > 0 || err != nil {
 				return n, err
 			}
 		}
 	}
 	return cq.sleep(ctx, cs, armedForAny)
+}
+
+// keepsSpinning also ends a spin whose clock stands still. That of testing/synctest does until all goroutines sleep.
+func (cq *CQ) keepsSpinning(elapsed time.Duration, polls int) bool {
+	const pollsPerTick = 64
+	return elapsed < cq.spin && (elapsed > 0 || polls < pollsPerTick)
 }
 
 // Next is Wait for a single completion. If that reports a failed request, its

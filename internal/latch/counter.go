@@ -9,6 +9,3 @@ type Counter struct{ value atomic.Uint64 }
 
 // Load returns the value, and with it all that its writer did before Store.
 func (c *Counter) Load() uint64 { return c.value.Load() }
-
-// StoreFenced is a Store that no later load passes.
-func (c *Counter) StoreFenced(v uint64) { c.value.Store(v) }

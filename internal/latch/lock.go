@@ -14,7 +14,6 @@
 package latch
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,23 +28,13 @@ const (
 	shut
 )
 
-const (
-	spins  = 200 // attempts before the first contender yields
-	yields = 4   // yields before it parks
-
-	// Unlock can miss a contender that parks at that very moment, so a
-	// parked contender also looks again by itself.
-	firstBackstop = time.Millisecond
-	lastBackstop  = 500 * time.Millisecond
-)
-
 // A Lock is a mutual exclusion lock that can be shut for good. The zero value
 // is unlocked.
 type Lock struct {
 	word  Counter // odd while held, and then equal to the holder's ticket
 	flags atomic.Uint32
 
-	queue  sync.Mutex // contenders wait here; only the first watches word
+	queue  queue // contenders wait here; only the first watches word
 	once   sync.Once
 	wakeup chan struct{}
 	timer  *time.Timer
@@ -73,18 +62,21 @@ func (l *Lock) Claim(t Ticket) bool { return l.word.value.CompareAndSwap(uint64(
 
 // Lock waits for the lock. It returns zero if the lock is shut.
 func (l *Lock) Lock() Ticket {
-	if t := l.TryLock(); t != 0 {
+	t := l.TryLock()
+	if t != 0 {
 		return t
 	}
-	l.queue.Lock()
-	defer l.queue.Unlock()
-	for range yields {
-		if t, done := l.spin(); done {
-			return t
+	l.waitUntil(func() bool {
+		word := l.word.Load() // The word is read before the flags: see rule 1.
+		if l.IsShut() {
+			return true
 		}
-		runtime.Gosched()
-	}
-	return l.park()
+		if word&1 == 0 && l.Claim(Ticket(word+1)) {
+			t = Ticket(word + 1)
+		}
+		return t != 0
+	})
+	return t
 }
 
 // Unlock ends the holding that t names.
@@ -117,10 +109,10 @@ func (l *Lock) Shut() {
 // IsShut reports whether Shut was called.
 func (l *Lock) IsShut() bool { return l.flags.Load()&shut != 0 }
 
-// Await returns when the holding t has ended.
+// Await returns when the holding t has ended. The lock must be shut, so that no contender stays ahead in the queue.
 func (l *Lock) Await(t Ticket) {
-	for pause := time.Microsecond; t != 0 && l.word.Load() == uint64(t); pause = min(2*pause, firstBackstop) {
-		time.Sleep(pause)
+	if t != 0 {
+		l.waitUntil(func() bool { return l.word.Load() != uint64(t) })
 	}
 }
 
@@ -139,53 +131,4 @@ func (l *Lock) ShutAfter(destroy func() error) error {
 		l.Shut()
 	}
 	return err
-}
-
-// spin tries for the lock. It is done when it has a ticket or finds the lock shut.
-func (l *Lock) spin() (t Ticket, done bool) {
-	for range spins {
-		word := l.word.Load() // The word is read before the flags: see rule 1.
-		if l.IsShut() {
-			return 0, true
-		}
-		if t := Ticket(word + 1); word&1 == 0 && l.Claim(t) {
-			return t, true
-		}
-	}
-	return 0, false
-}
-
-// park sleeps until the lock is free. Meanwhile the parked bit sends newcomers
-// to the queue, so that a busy holder cannot starve it.
-func (l *Lock) park() Ticket {
-	l.once.Do(l.prepare)
-	l.flags.Or(parked)
-	defer l.flags.And(^parked)
-	defer l.timer.Stop()
-	for backstop := firstBackstop; ; backstop = min(2*backstop, lastBackstop) {
-		if t, done := l.spin(); done {
-			return t
-		}
-		l.timer.Reset(backstop)
-		select {
-		case <-l.wakeup:
-		case <-l.timer.C:
-		}
-	}
-}
-
-func (l *Lock) prepare() {
-	l.wakeup = make(chan struct{}, 1)
-	l.timer = time.NewTimer(lastBackstop)
-	l.timer.Stop()
-}
-
-func (l *Lock) wakeParked() {
-	if l.flags.Load()&parked == 0 {
-		return
-	}
-	select {
-	case l.wakeup <- struct{}{}:
-	default:
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -100,4 +101,35 @@ func TestShutAfterAFailureLeavesTheLockUsable(t *testing.T) {
 	}))
 	assert.Zero(t, l.Holder())
 	assert.Zero(t, l.Lock())
+}
+
+func TestContendersSleepInsideSynctest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const contenders = 4
+		var l Lock
+		var wg sync.WaitGroup
+		start := time.Now()
+		for range contenders {
+			wg.Go(func() {
+				defer l.Unlock(l.Lock())
+				time.Sleep(time.Minute)
+			})
+		}
+		wg.Wait()
+		assert.Equal(t, contenders*time.Minute, time.Since(start))
+	})
+}
+
+// A goroutine that waits for a mutex stops the clock of synctest, as one does behind Close.
+func TestRetireNeedsNoClock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var l Lock
+		var wg sync.WaitGroup
+		held, start := l.Lock(), time.Now()
+		wg.Go(l.Retire)
+		synctest.Wait()
+		l.Unlock(held)
+		wg.Wait()
+		assert.Zero(t, time.Since(start))
+	})
 }

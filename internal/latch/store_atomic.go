@@ -6,7 +6,4 @@ package latch
 func (c *Counter) Store(v uint64) { c.value.Store(v) }
 
 // Fence has nothing to do where Store is atomic, since Go's atomic operations are sequentially consistent.
-func Fence() bool { return true }
-
-// CanFence reports whether [Fence] works.
-func CanFence() bool { return true }
+func Fence() {}

@@ -3,7 +3,7 @@
 package latch
 
 import (
-	"sync"
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -11,7 +11,6 @@ import (
 
 // The commands of membarrier(2), which Linux has had since 4.14.
 const (
-	membarrierQuery                    = 0
 	membarrierPrivateExpedited         = 1 << 3
 	membarrierRegisterPrivateExpedited = 1 << 4
 )
@@ -21,27 +20,22 @@ const (
 func (c *Counter) Store(v uint64) { *(*uint64)(unsafe.Pointer(&c.value)) = v }
 
 // Fence is the slow half of a handshake whose fast half stores a [Counter] and then loads a flag.
-// Once the caller has set the flag and Fence has returned true, every other goroutine either will see the flag
-// or has its store visible. It returns false if the kernel refuses.
-func Fence() bool {
-	_, ok := membarrier(membarrierPrivateExpedited)
-	if !ok {
-		// A process must register first. That takes milliseconds, and most never need a fence.
-		membarrier(membarrierRegisterPrivateExpedited)
-		_, ok = membarrier(membarrierPrivateExpedited)
+// Once the caller has set the flag and Fence has returned, every other goroutine either will see the flag
+// or has its store visible.
+func Fence() {
+	if membarrier(membarrierPrivateExpedited) {
+		return
 	}
-	return ok
+	// A process must register first. That takes milliseconds, and most never need a fence.
+	if membarrier(membarrierRegisterPrivateExpedited) && membarrier(membarrierPrivateExpedited) {
+		return
+	}
+	// A sandbox refuses the call. Stopping the world is slower, and also takes every goroutine through a barrier.
+	// Go does not promise that ReadMemStats stops it, so TestFenceInASandbox fails if that changes.
+	runtime.ReadMemStats(new(runtime.MemStats))
 }
 
-// CanFence reports whether [Fence] works. If a sandbox forbids it, the fast half must use [Counter.StoreFenced].
-func CanFence() bool { return canFence() }
-
-var canFence = sync.OnceValue(func() bool {
-	commands, ok := membarrier(membarrierQuery)
-	return ok && commands&membarrierPrivateExpedited != 0
-})
-
-func membarrier(command uintptr) (result uintptr, ok bool) {
-	result, _, errno := unix.Syscall(unix.SYS_MEMBARRIER, command, 0, 0)
-	return result, errno == 0
+func membarrier(command uintptr) (ok bool) {
+	_, _, errno := unix.Syscall(unix.SYS_MEMBARRIER, command, 0, 0)
+	return errno == 0
 }
