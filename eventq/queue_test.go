@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/eventq"
+	"github.com/goverbs/goverbs/internal/allocs"
 )
 
 func newQueue(t *testing.T, capacity int) (*eventq.Queue[int], *eventq.Source[int]) {
@@ -211,7 +212,7 @@ func TestEveryWriteIsReadOrCounted(t *testing.T) {
 
 func TestWriteAndReadDoNotAllocate(t *testing.T) {
 	q, src := newQueue(t, 1)
-	assert.Zero(t, testing.AllocsPerRun(100, func() {
+	assert.Zero(t, allocs.Count(100, func() {
 		_ = src.Write(1)
 		_, _ = q.Read()
 		_, _ = q.Read()

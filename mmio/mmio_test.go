@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/internal/allocs"
 	"github.com/goverbs/goverbs/mmio"
 )
 
@@ -148,7 +149,7 @@ func TestPollingSeesAnotherWriter(t *testing.T) {
 }
 
 func TestArgumentsStayOnTheStack(t *testing.T) {
-	assert.Zero(t, testing.AllocsPerRun(10, func() {
+	assert.Zero(t, allocs.Count(10, func() {
 		var (
 			words     [2]uint32
 			wide      uint64

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/internal/allocs"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -312,7 +313,7 @@ func TestErrors(t *testing.T) {
 func TestHitDoesNotAllocate(t *testing.T) {
 	c, buf := openCache(t, new(fakePD), Config{}), make([]byte, page)
 	use(t, c, buf)
-	assert.Zero(t, testing.AllocsPerRun(100, func() {
+	assert.Zero(t, allocs.Count(100, func() {
 		r, _ := c.Acquire(buf[8:99], 0)
 		r.Release()
 	}))

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/internal/allocs"
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
@@ -255,7 +256,7 @@ func TestTheDataPathAllocatesNothing(t *testing.T) {
 	r := newRig(t)
 	qp, shared, data := r.qp(driver.UD), r.srq(4, nil), ramp(100)
 	ah, cs := &addressHandle{}, make([]driver.Completion, 4)
-	assert.Zero(t, testing.AllocsPerRun(100, func() {
+	assert.Zero(t, allocs.Count(100, func() {
 		slot := shared.free.head
 		qp.send.Address(driver.Dest{AH: ah})
 		err := errors.Join(qp.send.Transfer(1, driver.OpSend, 0, local, remote), qp.send.Inline(2, driver.OpSend, 0, data, remote),

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/goverbs/goverbs/internal/allocs"
 	"github.com/goverbs/goverbs/mrcache"
 	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/uverbs"
@@ -119,7 +120,7 @@ func BenchmarkHit(b *testing.B) {
 			b.ReportMetric(hitNS, "ns/op")
 			b.ReportMetric(registerNS, "ns/register")
 			b.ReportMetric(registerNS/hitNS, "times-cheaper")
-			b.ReportMetric(testing.AllocsPerRun(hits, func() { hit(b, c, buf, 1) }), "allocs/hit")
+			b.ReportMetric(float64(allocs.Count(hits, func() { hit(b, c, buf, 1) }))/hits, "allocs/hit")
 			b.ReportMetric(float64(countSystemCalls(b, func() { hit(b, c, buf, hits) }))/hits, "syscalls/hit")
 		})
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/goverbs/goverbs/internal/allocs"
 	"github.com/goverbs/goverbs/mrcache"
 	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/uverbs"
@@ -183,7 +184,7 @@ func TestHitMakesNoSystemCall(t *testing.T) {
 		calls := countSystemCalls(t, func() { hit(t, c, buf, hits) })
 		// The runtime's signals cost the thread a few.
 		assert.InDelta(t, h.systemCalls, float64(calls)/hits, 0.1, h.name)
-		assert.Zero(t, testing.AllocsPerRun(10, func() { hit(t, c, buf, 10) }), h.name)
+		assert.Zero(t, allocs.Count(10, func() { hit(t, c, buf, 10) }), h.name)
 		assert.EqualValues(t, 1, c.Stats().Misses, h.name)
 	}
 }

@@ -5,10 +5,10 @@ package conformance
 import (
 	"cmp"
 	"errors"
-	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/internal/allocs"
 	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -51,7 +51,7 @@ func (m *meter) note(err error) { m.err = cmp.Or(m.err, err) }
 func (m *meter) requireNone(round func()) {
 	m.e.Helper()
 	const rounds = 30
-	allocations := testing.AllocsPerRun(rounds, round)
+	allocations := allocs.Count(rounds, round)
 	require.NoError(m.e, m.err)
 	require.Zero(m.e, allocations)
 }
