@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/goverbs/goverbs/internal/ibta"
 )
@@ -123,11 +124,12 @@ func (e Endpoint) MarshalText() ([]byte, error) {
 	return []byte(e.String()), nil
 }
 
-// UnmarshalText reads what MarshalText wrote. On an error e is unchanged.
+// UnmarshalText reads what MarshalText wrote, in any case, with the fields in
+// any order and with white space around them. On an error e is unchanged.
 func (e *Endpoint) UnmarshalText(text []byte) error {
 	f := newTextFields(text)
 	name, address := f.text("type"), f.text("gid")
-	kind := slices.IndexFunc(transports[:], func(t transport) bool { return t.name == name })
+	kind := slices.IndexFunc(transports[:], func(t transport) bool { return strings.EqualFold(t.name, name) })
 	if kind < 0 {
 		f.refuse("type", name)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -84,18 +85,51 @@ func TestSparseValuesSurvive(t *testing.T) {
 	roundTrip(t, uverbs.NewRemote(math.MaxUint64, 1, 0))
 }
 
+func TestTypedTextReadsAsTheCleanForm(t *testing.T) {
+	replace := func(pairs ...string) func(string) string { return strings.NewReplacer(pairs...).Replace }
+	for name, retype := range map[string]func(string) string{
+		"lower case":      strings.ToLower,
+		"upper case":      strings.ToUpper,
+		"after commas":    replace(",", ", "),
+		"around all":      replace(",", " ,\t", "=", " = "),
+		"no-break spaces": replace(",", ",\u00a0"),
+		"wrapped":         replace(",", ",\r\n  "),
+		"leading zeros":   replace("qp=", "qp=00", "len=", "len=0", "0x", "0x00"),
+		"from a file":     func(text string) string { return "\ufeff" + text + "\r\n" },
+		"last comma":      func(text string) string { return text + "," },
+		"reordered": func(text string) string {
+			parts := strings.Split(text, ",")
+			slices.Reverse(parts[1:])
+			return strings.Join(parts, ",")
+		},
+	} {
+		var endpoint uverbs.Endpoint
+		require.NoError(t, endpoint.UnmarshalText([]byte(retype(endpointTextV1))), name)
+		assert.Equal(t, endpointV1, endpoint, name)
+		var remote uverbs.Remote
+		require.NoError(t, remote.UnmarshalText([]byte(retype(remoteTextV1))), name)
+		assert.Equal(t, remoteV1, remote, name)
+	}
+}
+
 func TestBadEndpointsAreNamed(t *testing.T) {
 	edit := func(old, replacement string) string { return strings.Replace(endpointTextV1, old, replacement, 1) }
 	for text, want := range map[string]string{
-		"":                              "format version v1",
-		edit("v1", "v2"):                `"v2"`,
-		edit("UD", "TCP"):               `type cannot be "TCP"`,
-		edit("192.0.2.1", "host"):       `gid cannot be "host"`,
-		edit("lid=7", "lid=70000"):      `lid cannot be "70000"`,
-		edit("qp=17", "qp=16777216"):    "QP is 16777216",
-		edit("mtu=1024", "mtu=1500"):    "MTU is 1500",
-		edit(",reads=16", ""):           "reads is missing",
-		edit("reads=16", "reads=16,x="): "follows the last field",
+		"":                                               "format version v1",
+		edit("v1", "v2"):                                 `"v2"`,
+		edit("UD", "TCP"):                                `type cannot be "TCP"`,
+		edit("192.0.2.1", "host"):                        `gid cannot be "host"`,
+		edit("lid=7", "lid=70000"):                       `lid cannot be "70000"`,
+		edit("qp=17", "qp=16777216"):                     "QP is 16777216",
+		edit("mtu=1024", "mtu=1500"):                     "MTU is 1500",
+		edit(",reads=16", ""):                            "reads is missing",
+		edit("reads=16", "reads=16,x="):                  `"x" is unknown`,
+		edit("qp=17", "qp=17,QP=18"):                     "qp is given twice",
+		edit("qp=17", "qp 17"):                           "name=value",
+		edit("qp=17", "qp=1 7"):                          `qp cannot be "1 7"`,
+		edit("qp=17", "qp="):                             `qp cannot be ""`,
+		edit("qp=17", "qp=0000ab"):                       "after 0x",
+		edit("qp=17", "qp=17"+strings.Repeat(",", 5000)): "the limit is 4096",
 	} {
 		e := endpointV1
 		err := e.UnmarshalText([]byte(text))

@@ -120,7 +120,8 @@ func (r Remote) MarshalText() ([]byte, error) {
 	return []byte(r.String()), nil
 }
 
-// UnmarshalText reads what MarshalText wrote. On an error r is unchanged.
+// UnmarshalText reads what MarshalText wrote, in any case, with the fields in
+// any order and with white space around them. On an error r is unchanged.
 func (r *Remote) UnmarshalText(text []byte) error {
 	fields := newTextFields(text)
 	addr, length, key := fields.number("addr", 64), fields.number("len", 64), fields.number("key", 32)
