@@ -3,9 +3,10 @@ package eventq
 import (
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
+
+	"github.com/goverbs/goverbs/internal/closederr"
 )
 
 var (
@@ -19,16 +20,12 @@ var (
 	ErrOverflow = errors.New("eventq: overflow")
 	// ErrBusy means that Close was refused because a source is still bound.
 	ErrBusy = errors.New("eventq: queue is in use")
-	// ErrClosed means that the queue or source is closed. It matches [net.ErrClosed].
-	ErrClosed error = closedError{}
+	// ErrClosed means that the queue or source is closed. It matches [net.ErrClosed],
+	// [os.ErrClosed] and the ErrClosed of the other packages.
+	ErrClosed error = closederr.Error("eventq: closed")
 
 	errNilCause = errors.New("eventq: an error entry needs a non-nil error")
 )
-
-type closedError struct{}
-
-func (closedError) Error() string { return "eventq: closed" }
-func (closedError) Unwrap() error { return net.ErrClosed }
 
 // ErrorEntry is an event that was written together with an error.
 type ErrorEntry[T any] struct {

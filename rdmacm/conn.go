@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 
 	"github.com/goverbs/goverbs/eventq"
+	"github.com/goverbs/goverbs/internal/closederr"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/ucma"
 	"github.com/goverbs/goverbs/uverbs"
@@ -97,7 +97,7 @@ func (c *Conn) handshake(ctx context.Context, s *setup) ([]byte, error) {
 func (c *Conn) settle(s *setup, peerData []byte, err error) error {
 	c.mu.Lock()
 	if err == nil && c.err != nil {
-		err = net.ErrClosed
+		err = closederr.ErrNetwork
 	}
 	if err == nil {
 		c.qp, c.data = s.qp, peerData
@@ -228,6 +228,6 @@ func (c *Conn) Disconnect(ctx context.Context) error {
 // waiting. Requests that have not completed may never arrive. The queue pair
 // stays open. Closing twice is harmless.
 func (c *Conn) Close() error {
-	c.end(net.ErrClosed)
+	c.end(closederr.ErrNetwork)
 	return c.route.failure("close", c.id.Close())
 }

@@ -3,9 +3,9 @@ package uverbs
 import (
 	"errors"
 	"fmt"
-	"net"
 	"syscall"
 
+	"github.com/goverbs/goverbs/internal/closederr"
 	"github.com/goverbs/goverbs/internal/driver"
 )
 
@@ -16,8 +16,9 @@ var (
 	// ErrNotSupported means that the device, the kernel or the platform
 	// cannot do it. It matches [errors.ErrUnsupported].
 	ErrNotSupported error = &aliasError{"not supported", errors.ErrUnsupported}
-	// ErrClosed means that an object was closed. It matches [net.ErrClosed].
-	ErrClosed error = &aliasError{"closed", net.ErrClosed}
+	// ErrClosed means that an object was closed. It matches [net.ErrClosed],
+	// [os.ErrClosed] and the ErrClosed of the other packages.
+	ErrClosed error = closederr.Error("closed")
 	// ErrBusy means that other objects depend on the one to be closed.
 	ErrBusy = errors.New("in use")
 	// ErrInvalid means that an argument is wrong or beyond a limit.
@@ -38,8 +39,10 @@ var (
 	ErrOverrun = errors.New("completion queue overrun")
 	// ErrQPFailed means that the device moved a QP to the error state.
 	ErrQPFailed = errors.New("queue pair failed")
-	// ErrFlushed is the error of a request that was not done because its QP
-	// was in the error state. The cause, if any, is in an earlier completion.
+	// ErrFlushed is the error of a request whose QP entered the error state
+	// before the request had completed. The cause, if any, is in an earlier
+	// completion. The outcome is unknown: the peer may have carried out all,
+	// part or none of it, and may yet do so while its own QP works.
 	ErrFlushed = errors.New("request flushed")
 	// ErrDeviceLost means that the device failed or was removed.
 	ErrDeviceLost = errors.New("device lost")

@@ -64,7 +64,8 @@ func (s Status) String() string {
 
 // A CompletionError is the failure of a request. Its text gives the likely
 // cause. One that was only flushed matches [ErrFlushed], so that the first real
-// error stands apart from those that follow from it.
+// error stands apart from those that follow from it. A failed request may still
+// have had an effect at the peer, or have it later; see [ErrFlushed].
 type CompletionError struct {
 	ID         uint64
 	Op         Op

@@ -3,11 +3,11 @@ package ucma
 import (
 	"context"
 	"errors"
-	"net"
 	"sync"
 	"syscall"
 
 	"github.com/goverbs/goverbs/eventq"
+	"github.com/goverbs/goverbs/internal/closederr"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
@@ -135,7 +135,7 @@ func (id *ID) command(f func(*channel) error) error {
 // Close destroys the ID and wakes its waiters. The kernel tells the peer: it
 // refuses a request, or disconnects. Closing twice is harmless.
 func (id *ID) Close() error {
-	id.end(net.ErrClosed)
+	id.end(closederr.ErrNetwork)
 	return onThread(func(c *channel) error { return c.close(id) })
 }
 

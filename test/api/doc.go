@@ -1,0 +1,2 @@
+// Package api tests what holds across all the public packages. It needs no device.
+package api
