@@ -75,7 +75,11 @@ func (c *Cache) miss(buf []byte, access uverbs.Access) (Region, error) {
 	e := &entry{access: access, lruIndex: notInLRU}
 	e.span, e.owner = spanOf(buf), e
 	keep := e.pinned() <= c.config.MaxBytes
-	if keep && c.config.Mappings != Manual && !isGoMemory(buf) {
+	switch {
+	case !keep, c.config.Mappings == Manual:
+	case !tellsGoMemory():
+		keep = false
+	case !isGoMemory(buf):
 		keep = c.notifier != nil && c.notifier.settle()
 		e.watched = keep
 	}
@@ -155,7 +159,7 @@ func (c *Cache) makeRoom(need int64, since uint64) bool {
 	if len(c.doomed) > 0 {
 		return true
 	}
-	for c.ended == since && c.ending > 0 {
+	for c.ended == since && len(c.ending) > 0 {
 		c.endedChanged.Wait()
 	}
 	return c.ended != since

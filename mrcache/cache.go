@@ -28,11 +28,11 @@ type Cache struct {
 	lastCookie  Cookie
 	seenChanges uint64
 
-	doomed       []*entry  // for unlock to deregister
-	ending       int       // how many goroutines are deregistering
-	ended        uint64    // how often one has finished
-	endedChanged sync.Cond // on mu
-	endErr       error     // the first failure to deregister
+	doomed       []*entry        // for unlock to deregister
+	ending       map[*entry]bool // those that goroutines are deregistering
+	ended        uint64          // how often one of them has finished
+	endedChanged sync.Cond       // on mu
+	endErr       error           // the first failure to deregister
 }
 
 // New returns an empty cache for pd. Close it before pd. If config asks for
@@ -42,7 +42,10 @@ func New(pd *uverbs.PD, config Config) (*Cache, error) {
 		return nil, fmt.Errorf("mrcache: new cache: %w: zero or nil protection domain", uverbs.ErrInvalid)
 	}
 	return newCache(config, func(buf []byte, access uverbs.Access) (registration, error) {
-		mr, err := pd.CreateMR(uverbs.MRConfig{Buffer: buf, Access: access, FreshIOVA: true})
+		mr, err := pd.CreateMR(uverbs.MRConfig{Buffer: buf, Access: access, FreshIOVA: access&remoteRights != 0})
+		if errors.Is(err, uverbs.ErrNotSupported) && access&uverbs.AccessOnDemand != 0 {
+			mr, err = pd.Register(buf, access) // some devices page on demand only at the memory's own address
+		}
 		if err != nil {
 			return registration{}, err
 		}
@@ -55,7 +58,7 @@ func newCache(config Config, register func([]byte, uverbs.Access) (registration,
 	if err != nil {
 		return nil, fmt.Errorf("mrcache: new cache: %w: %w", uverbs.ErrInvalid, err)
 	}
-	c := &Cache{register: register, config: config, byCookie: map[Cookie]*entry{}}
+	c := &Cache{register: register, config: config, byCookie: map[Cookie]*entry{}, ending: map[*entry]bool{}}
 	c.endedChanged.L = &c.mu
 	if config.Mappings == Watched || config.Mappings == WatchedOrdered {
 		if c.notifier, err = OpenNotifier(); err != nil {
@@ -66,8 +69,11 @@ func newCache(config Config, register func([]byte, uverbs.Access) (registration,
 	return c, nil
 }
 
-// Invalidate drops every cached registration that overlaps buf. One that is in
-// use is never handed out again, and ends with its last Release.
+// Invalidate drops every cached registration that overlaps buf. When it returns,
+// those that are not in use have ended. One that is in use is never handed out
+// again, and ends with its last Release. A peer's descriptor of a registration
+// that has ended reaches no later one (except with AccessOnDemand on rxe, where
+// only the key tells them apart).
 //
 // Watched memory that madvise has discarded is not cached again until it is
 // unmapped, because Linux does not tell when the discarding is over. Calling
@@ -76,13 +82,33 @@ func (c *Cache) Invalidate(buf []byte) {
 	if len(buf) == 0 {
 		return
 	}
+	s := spanOf(buf)
 	c.mu.Lock()
-	defer c.unlock()
-	for _, e := range c.index.overlapping(spanOf(buf)) {
+	for _, e := range c.index.overlapping(s) {
 		c.invalidate(e)
 	}
 	if c.notifier != nil {
-		c.notifier.trust(spanOf(buf))
+		c.notifier.trust(s)
+	}
+	c.unlock()
+	c.awaitEnding(s)
+}
+
+// awaitEnding waits for the registrations within s that other goroutines have
+// dropped and are still deregistering. Until then a peer can use their keys.
+func (c *Cache) awaitEnding(s span) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var awaited []*entry
+	for e := range c.ending {
+		if e.overlaps(s) {
+			awaited = append(awaited, e)
+		}
+	}
+	for _, e := range awaited {
+		for c.ending[e] {
+			c.endedChanged.Wait()
+		}
 	}
 }
 
@@ -110,7 +136,7 @@ func (c *Cache) Close() error {
 	c.unlock()
 
 	c.mu.Lock()
-	for c.ending > 0 {
+	for len(c.ending) > 0 {
 		c.endedChanged.Wait()
 	}
 	err := c.endErr
@@ -216,7 +242,9 @@ func (c *Cache) unlock() {
 	}
 	doomed := c.doomed
 	c.doomed = nil
-	c.ending++
+	for _, e := range doomed {
+		c.ending[e] = true
+	}
 	c.mu.Unlock()
 
 	var failure error
@@ -234,7 +262,9 @@ func (c *Cache) unlock() {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ending--
+	for _, e := range doomed {
+		delete(c.ending, e)
+	}
 	c.ended++
 	if c.endErr == nil {
 		c.endErr = failure

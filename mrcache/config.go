@@ -10,6 +10,10 @@ type Config struct {
 	// MaxEntries and MaxBytes bound what is kept; zero means 4096 entries and
 	// 1 GiB. Bytes are counted in whole pages for each entry, as the kernel
 	// counts them. Regions in use can exceed the bounds until they are released.
+	//
+	// MaxBytes bounds what is pinned, not the Go heap: an entry for a slice keeps
+	// the slice's whole allocation alive. Call [Cache.Invalidate] on a large
+	// buffer when you are done with it.
 	MaxEntries int
 	MaxBytes   int64
 	// Mappings says what to do with memory that is not Go's.
@@ -31,7 +35,8 @@ const (
 	// Watched caches what a [Notifier] can watch, within the limits stated
 	// there, and registers the rest each time. Linux frees an address before it
 	// tells of the unmapping, so each hit on watched memory makes one short
-	// system call to ask whether an unmapping is under way.
+	// system call to ask whether an unmapping is under way. Call
+	// [Cache.Invalidate] on a mapping before you resize or move it with mremap.
 	Watched
 
 	// WatchedOrdered is Watched without that system call. The program promises

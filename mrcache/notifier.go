@@ -48,6 +48,9 @@ type Event struct {
 // shared memory lose pages through its file (ftruncate, a punched hole) or
 // through another process, nor shmdt, SHM_REMAP or MADV_GUARD_INSTALL.
 //
+// A watch splits its mapping for the kernel, so that an mremap across the
+// watch's edge fails with EFAULT. Stop the watch first.
+//
 // The changing thread sleeps until a goroutine has taken note. Never change
 // watched memory through [syscall.RawSyscall], which can keep that goroutine
 // from running; ordinary system calls and cgo calls do not.
@@ -89,6 +92,8 @@ func (n *Notifier) Watch(buf []byte, cookie Cookie) error {
 	switch {
 	case len(buf) == 0:
 		err = errEmpty
+	case !tellsGoMemory():
+		err = errUnknownOrigin
 	case isGoMemory(buf):
 		err = ErrGoMemory
 	default:

@@ -42,7 +42,8 @@ func (r Region) Local() uverbs.Local {
 // Release, it returns the zero Remote.
 //
 // A peer can use the key for as long as the registration is cached. To revoke
-// it, call [Cache.Invalidate] as well as Release.
+// it, call [Cache.Invalidate] as well as Release; it ends once no other Region
+// holds it.
 func (r Region) Remote() uverbs.Remote {
 	if !r.held() || r.entry.access&remoteRights == 0 {
 		return uverbs.Remote{}

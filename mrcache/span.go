@@ -2,7 +2,6 @@ package mrcache
 
 import (
 	"os"
-	"runtime"
 	"slices"
 	"sort"
 	"unsafe"
@@ -29,15 +28,6 @@ func (s span) intersect(t span) span {
 func (s span) pages() span {
 	mask := uintptr(os.Getpagesize() - 1)
 	return span{s.start &^ mask, (s.end + mask) &^ mask}
-}
-
-// isGoMemory reports whether buf, which is not empty, lies in the Go heap or in
-// a global variable. AddCleanup is the one public call that tells: it panics,
-// before doing anything, for memory that the runtime does not manage.
-func isGoMemory(buf []byte) (ours bool) {
-	defer func() { ours = recover() == nil }()
-	runtime.AddCleanup(&buf[0], func(struct{}) {}, struct{}{}).Stop()
-	return true
 }
 
 // spanSet is a set of addresses: sorted spans that neither overlap nor touch.

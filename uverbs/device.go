@@ -33,7 +33,6 @@ type Device struct {
 	numbers sync.RWMutex
 
 	cookies atomic.Uint64
-	iovas   iovaSpace
 	lost    atomic.Bool
 
 	mu      sync.Mutex

@@ -18,6 +18,8 @@ type MR struct {
 	object  object
 	handle  kernel.Handle
 	current atomic.Pointer[registration]
+	ended   chan struct{} // closed by Close
+	fresh   bool          // it was made with FreshIOVA
 
 	mu      sync.Mutex // excludes two Reregister calls, and Clear from Close
 	mapping []byte     // to unmap once the registration has ended
@@ -49,14 +51,17 @@ type MRConfig struct {
 	// real one. With Buffer, both must have the same offset in their page.
 	IOVA Optional[uint64]
 
-	// FreshIOVA gives the MR an address that no other registration of this
-	// Device has had or will have. A device may hand a closed MR's key out
-	// again at once, so only this makes sure that a peer's old [Remote] reaches
-	// no later MR. It excludes IOVA.
+	// FreshIOVA gives the MR an address that no other MR gets, so that after
+	// Close a peer's old [Remote] reaches no later MR. Without it, that can
+	// happen: mlx5 hands a closed MR's key out again at once, and memory is
+	// reused. It excludes IOVA, and on rxe AccessOnDemand.
 	FreshIOVA bool
 }
 
-// Alloc returns size zeroed bytes on the Go heap, registered.
+// Alloc returns size zeroed bytes on the Go heap, registered. For hundreds of
+// MiB, or a size that a peer chose, use [PD.CreateMR] with [OffHeap]: the heap
+// grows by as much again before the next collection, and when Go cannot get
+// the memory it ends the process, where OffHeap returns an error.
 func (pd *PD) Alloc(size int, access Access) (*MR, error) {
 	return pd.CreateMR(MRConfig{Size: size, Access: access})
 }
@@ -90,7 +95,11 @@ func (pd *PD) CreateMR(cfg MRConfig) (*MR, error) {
 		spec := pd.specFor(buf, cfg.Access)
 		spec.IOVA = cfg.IOVA.Or(spec.IOVA)
 		if cfg.FreshIOVA {
-			spec.IOVA = d.iovas.take(spec.Start, spec.Length)
+			spec.IOVA = freshIOVAs.take(spec.Start, spec.Length)
+		}
+		if err := d.checkIOVA(spec.IOVA, spec.Start, cfg.Access); err != nil {
+			kernel.Unmap(mapping)
+			return nil, err
 		}
 		registered, err := d.kernel.RegisterMR(spec)
 		if err != nil {
@@ -98,7 +107,7 @@ func (pd *PD) CreateMR(cfg MRConfig) (*MR, error) {
 			return nil, d.explainRegister(err, spec)
 		}
 		mr := pd.newMR(registered, spec, buf)
-		mr.mapping = mapping
+		mr.mapping, mr.fresh = mapping, cfg.FreshIOVA
 		mr.object.adopt(&pd.object)
 		return mr, nil
 	}, &pd.object)
@@ -110,7 +119,7 @@ func (pd *PD) specFor(buf []byte, access Access) kernel.MRSpec {
 }
 
 func (pd *PD) newMR(registered kernel.MR, spec kernel.MRSpec, buf []byte) *MR {
-	mr := &MR{handle: registered.Handle}
+	mr := &MR{handle: registered.Handle, ended: make(chan struct{})}
 	mr.object = pd.object.dev.newObject(mr, rankMR)
 	mr.become(pd, registered, spec, buf)
 	return mr
@@ -167,12 +176,14 @@ func (mr *MR) String() string {
 // An MRChange lists what Reregister changes. What is absent stays.
 type MRChange struct {
 	Access Optional[Access]
-	PD     *PD
+	PD     *PD    `json:"-"`
 	Buffer []byte // only in place of memory on the Go heap or of the caller's
 }
 
-// Reregister changes a registration in place. Keys may change, so sections and
-// descriptors from before are void. rxe cannot change the buffer.
+// Reregister changes a registration in place. Sections from before are void.
+// Keys may change, so give peers a new descriptor; they may also stay, so an
+// old descriptor is not revoked, and has the new rights. A new Buffer of an MR
+// with FreshIOVA gets a fresh address too. rxe cannot change the buffer.
 func (mr *MR) Reregister(change MRChange) error {
 	d := mr.object.dev
 	objects := []*object{&mr.object}
@@ -197,6 +208,8 @@ func (mr *MR) reregister(change MRChange) error {
 	spec := pd.specFor(buf, access)
 	if change.Buffer == nil {
 		spec.IOVA = old.addr
+	} else if mr.fresh {
+		spec.IOVA = freshIOVAs.take(spec.Start, spec.Length)
 	}
 	registered, err := d.kernel.ReregisterMR(mr.handle, change.parts(), spec)
 	if errors.Is(err, syscall.EACCES) {
@@ -261,7 +274,8 @@ func (mr *MR) Prefetch(offset, length int) error {
 
 // Close ends the registration, and only then frees owned memory. A request
 // that still uses the memory fails. Slices of memory off the heap must not be
-// used afterwards.
+// used afterwards. A later MR may get the same key and address, and with them
+// a peer's late requests, unless this one had [MRConfig.FreshIOVA].
 //
 // While a window is bound to the MR, rxe refuses with [ErrBusy]. mlx5 closes
 // the MR, and the window then denies all access.
@@ -283,5 +297,6 @@ func (mr *MR) destroy() error {
 	mr.current.Store(&registration{addr: r.addr, size: r.size, lkey: r.lkey, rkey: r.rkey, access: r.access})
 	kernel.Unmap(mr.mapping)
 	mr.mapping = nil
+	close(mr.ended)
 	return nil
 }

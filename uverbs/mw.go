@@ -26,6 +26,10 @@ const (
 // An MW is a memory window: a key to part of an MR that can be granted and
 // revoked by requests, without a system call. See [Batch.Bind]. rxe checks a
 // window's key and rights but not its bounds.
+//
+// A window has 256 keys, which its binds take in turn, and a new window may get
+// the keys of a closed one. So a revoked descriptor works again when its key
+// recurs over the same addresses.
 type MW struct {
 	object object
 	handle kernel.Handle

@@ -1,14 +1,21 @@
 package uverbs
 
 import (
+	"context"
 	"math"
 	"sync"
 )
 
-// A Pool hands out equal buffers of one MR. Get and Put allocate nothing.
+// A Pool hands out equal buffers of one MR. Get, Wait and Put allocate nothing.
+//
+// All buffers have the MR's key, and Put revokes nothing: a peer that was given
+// one buffer can still write to it after Put, and to all the others.
 type Pool struct {
 	mr   *MR
 	size int
+
+	// freed wakes one Wait, which passes the signal on if it leaves a buffer free.
+	freed chan struct{}
 
 	mu   sync.Mutex
 	free []int32
@@ -33,7 +40,7 @@ func NewPool(mr *MR, size int) (*Pool, error) {
 		return nil, err
 	}
 	count := total / size
-	p := &Pool{mr: mr, size: size, free: make([]int32, count), uses: make([]uint32, count)}
+	p := &Pool{mr: mr, size: size, freed: make(chan struct{}, 1), free: make([]int32, count), uses: make([]uint32, count)}
 	for i := range p.free {
 		p.free[i] = int32(count - 1 - i)
 	}
@@ -64,6 +71,40 @@ func (p *Pool) Get() (Buffer, bool) {
 	return Buffer{p, index, p.uses[index]}, true
 }
 
+// Wait is Get that blocks while all buffers are out. It fails with ctx's error,
+// or with [ErrClosed] once the MR is closed. Waiters are served in no fixed order.
+func (p *Pool) Wait(ctx context.Context) (Buffer, error) {
+	if p.mr == nil {
+		return Buffer{}, failure("wait for a buffer", subject("pool"), faultf(ErrInvalid, "make the Pool with NewPool"))
+	}
+	for woken := false; ; woken = true {
+		select {
+		case <-p.mr.ended:
+			return Buffer{}, failure("wait for a buffer", p.mr, p.mr.object.closedFault())
+		default:
+		}
+		if b, ok := p.Get(); ok {
+			if woken && p.Available() > 0 {
+				p.wake()
+			}
+			return b, nil
+		}
+		select {
+		case <-p.freed:
+		case <-p.mr.ended:
+		case <-ctx.Done():
+			return Buffer{}, ctx.Err()
+		}
+	}
+}
+
+func (p *Pool) wake() {
+	select {
+	case p.freed <- struct{}{}:
+	default:
+	}
+}
+
 // Lookup finds a buffer by its [Buffer.ID], such as that of a completion. It
 // returns false unless that buffer is out.
 func (p *Pool) Lookup(id uint64) (Buffer, bool) {
@@ -76,7 +117,7 @@ func (p *Pool) Lookup(id uint64) (Buffer, bool) {
 }
 
 // Put gives a buffer back. It refuses one of another pool, and one that was put
-// back before.
+// back before. Put a buffer back only when no request can still use it.
 func (p *Pool) Put(b Buffer) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -88,6 +129,9 @@ func (p *Pool) Put(b Buffer) error {
 	}
 	p.uses[b.index]++
 	p.free = append(p.free, b.index)
+	if len(p.free) == 1 {
+		p.wake()
+	}
 	return nil
 }
 

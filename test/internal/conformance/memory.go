@@ -28,6 +28,10 @@ func memoryTests() []test {
 		on(rdma, "OfAStack", memoryOfAStack),
 		on(rdma, "KeptFromTheCollector", memoryKept),
 		on(rdma, "IOVA", memoryIOVA),
+		on(rdma, "FreshIOVA", memoryFreshIOVA),
+		on(rdma, "FreshIOVARevokes", freshIOVARevokes),
+		on(rdma, "CacheRevokes", cacheRevokes),
+		on(rdma, "PoolRevokesNothing", poolRevokesNothing),
 		on(rdma, "RelaxedOrdering", memoryRelaxed),
 		on(rdma, "Descriptor", memoryDescriptor),
 		on(rdma, "ReadOnly", memoryReadOnly),
@@ -37,9 +41,11 @@ func memoryTests() []test {
 		on(rereg, "ReregisterReadOnly", reregisterReadOnly),
 		on(rereg, "ReregisterPD", reregisterPD),
 		on(rereg, "ReregisterBuffer", reregisterMemory).given(reregisterBuffer),
+		on(rereg, "ReregisterFreshIOVA", reregisterFreshIOVA).given(reregisterBuffer),
 		on(uverbs.FeatureOnDemand, "OnDemand", onDemandTraffic),
 		on(uverbs.FeatureOnDemand, "OnDemandFollowsMapping", onDemandRemap),
-		on(uverbs.FeatureOnDemand, "OnDemandWithinPage", onDemandWithinPage).given(onDemandAnywhere),
+		on(uverbs.FeatureOnDemand, "OnDemandWithinPage", onDemandWithinPage),
+		on(uverbs.FeatureOnDemand, "OnDemandFreshIOVA", onDemandFreshIOVA),
 		on(uverbs.FeatureOnDemand, "Prefetch", onDemandPrefetch),
 	}, over(everyType, on(0, "RelaxedMessages", memoryRelaxedMessages), on(uverbs.FeatureOnDemand, "OnDemandMessages", onDemandMessages))...)
 }
@@ -237,6 +243,7 @@ func memoryRefused(e *env) {
 		{rig.Err(pd.Register(guarded, uverbs.AccessLocalWrite)), "mapped"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Buffer: buf, Size: 64})), "Size"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Size: 64, IOVA: uverbs.Set[uint64](math.MaxUint64 - 62)})), "IOVA"},
+		{rig.Err(pd.CreateMR(uverbs.MRConfig{Size: 64, IOVA: uverbs.Set[uint64](0), FreshIOVA: true})), "FreshIOVA"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Size: 64, Placement: 9})), "Placement"},
 	} {
 		rig.Refused(e, c.err, uverbs.ErrInvalid, c.word, e.target.Device)

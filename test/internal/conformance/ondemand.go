@@ -54,8 +54,16 @@ func onDemandMessages(e *env) {
 	}
 }
 
+// Where the table says that a device loses the offset, the test shows that it does.
 func onDemandWithinPage(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
+	if e.does(onDemandLosesOffset) {
+		page, from := onDemand(e, y.Host, 1), x.Filled(1, 50, 0)
+		x.Do(func(b uverbs.Batch) { b.Write(1, page.Section(100, from.Len()).Remote(), 0, from.Local()) })
+		rig.Same(e, from.Bytes(), page.Bytes()[:from.Len()])
+		rig.Untouched(e, page.Bytes()[from.Len():])
+		return
+	}
 	across := onDemand(e, y.Host, 2).Section(os.Getpagesize()-100, 200)
 	exchange(e, x, across.Remote(), across.Bytes())
 	passMessage(e, x, onDemand(e, x.Host, 2).Section(100, 200), across)

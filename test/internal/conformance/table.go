@@ -21,7 +21,7 @@ const (
 	senderAddress
 	failureSolicits
 	flowLabelSent
-	onDemandAnywhere
+	onDemandLosesOffset
 	allTraits = 1<<iota - 1
 )
 
@@ -37,7 +37,7 @@ var traitNames = []string{
 	"A datagram names its sender's address",
 	"A failure wakes WaitSolicited",
 	"The flow label is sent",
-	"On-demand transfers may start within a page",
+	"On-demand transfers lose their offset in the page",
 }
 
 func (t traits) String() string {
@@ -84,17 +84,17 @@ var table = []gap{
 	{provider: "rxe", abilities: abilities{
 		uverbs.FeatureSRD | uverbs.FeatureXRC | uverbs.FeatureDC | rawFeatures | uverbs.FeatureCQModeration |
 			uverbs.FeatureTimestamps | uverbs.FeatureDeviceMemory | uverbs.FeatureDMABuf,
-		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | failureSolicits | flowLabelSent | onDemandAnywhere,
+		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | failureSolicits | flowLabelSent,
 	}},
 	{provider: "rxe", before: release{6, 2}, abilities: abilities{features: uverbs.FeatureAtomicWrite | uverbs.FeatureFlush}},
 	{provider: "rxe", before: release{6, 5}, abilities: abilities{features: uverbs.FeatureReregister}},
 	{provider: "rxe", before: release{6, 12}, abilities: abilities{traits: lastReceiveEvent}},
-	{provider: "rxe", before: release{6, 15}, abilities: abilities{features: uverbs.FeatureOnDemand}},
+	{provider: "rxe", before: release{6, 15}, abilities: abilities{uverbs.FeatureOnDemand, onDemandLosesOffset}},
 
 	// Real cards page on demand; the software ConnectX does not.
 	{provider: "mlx5", abilities: abilities{
 		uverbs.FeatureSRD | uverbs.FeatureAtomicWrite | uverbs.FeatureFlush | uverbs.FeatureSRQResize | uverbs.FeatureOnDemand,
-		windowHoldsMR | pauseSends | onDemandAnywhere,
+		windowHoldsMR | pauseSends | onDemandLosesOffset,
 	}},
 	{provider: "mlx5", infiniBand: true, abilities: abilities{features: rawFeatures}},
 

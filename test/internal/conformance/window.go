@@ -31,6 +31,8 @@ func windowTests() []test {
 		on(windows, "ClosedUnderItsBind", windowClosedUnderBind),
 		on(windows, "HoldsUntilInvalidated", windowHoldsUntilInvalidated).given(windowHoldsMR),
 		on(windows, "Rebind", windowRebind),
+		on(windows, "KeysRecur", windowKeysRecur),
+		on(windows, "OverFreshIOVA", windowOverFreshIOVA),
 		on(windows, "Unbind", windowUnbind),
 		on(windows, "Invalidate", windowInvalidate),
 		on(windows, "SendInvalidate", windowSendInvalidate),

@@ -87,7 +87,7 @@ func (s *side) create(port, size int, access uverbs.Access) error {
 	if s.note, err = pd.Alloc(noteSize, uverbs.AccessLocalWrite); err != nil {
 		return err
 	}
-	if s.data, err = pd.Alloc(size, access); err != nil {
+	if s.data, err = pd.CreateMR(uverbs.MRConfig{Size: size, Access: access, FreshIOVA: true}); err != nil {
 		return err
 	}
 	if s.cq, err = s.dev.CreateCQ(uverbs.CQConfig{}); err != nil {
