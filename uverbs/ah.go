@@ -66,7 +66,7 @@ func (ah *AH) destroy() error {
 
 // A Dest is where [Batch.To] sends requests.
 type Dest struct {
-	AH    *AH    // UD, SRD and DCInitiator
+	AH    *AH    `json:"-"` // UD, SRD and DCInitiator
 	QP    uint32 // the same three: the peer's QP number, or MulticastQP
 	QKey  uint32 // UD and SRD: the peer's Q_Key
 	DCKey uint64 // DCInitiator: the target's key

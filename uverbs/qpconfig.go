@@ -27,10 +27,10 @@ type QPConfig struct {
 	Type QPType
 
 	// Either CQ stands in for the other if that is nil.
-	SendCQ, RecvCQ *CQ
+	SendCQ, RecvCQ *CQ `json:"-"`
 
 	// SRQ replaces the QP's own receive queue. A DCTarget needs one.
-	SRQ *SRQ
+	SRQ *SRQ `json:"-"`
 
 	// How many requests can be outstanding; 64 if zero. A request is
 	// outstanding until its completion, or a later one, has been polled.

@@ -18,8 +18,8 @@ type SRQConfig struct {
 
 	// With both of these, the SRQ is one that XRCSend QPs address by its
 	// number, and its receives end on CQ.
-	Domain *XRCDomain
-	CQ     *CQ
+	Domain *XRCDomain `json:"-"`
+	CQ     *CQ        `json:"-"`
 }
 
 // An SRQ is a shared receive queue: one stock of receives for many QPs. Each
