@@ -39,6 +39,15 @@ func (l Local) Bytes() []byte {
 	return r.bytes[l.offset : l.offset+l.length : l.offset+l.length]
 }
 
+// appendTo copies a section that has passed check, which a concurrent Close of its MR must not unmap meanwhile.
+// It appends nothing if Bytes is nil.
+func (l Local) appendTo(dst []byte) (extended []byte, ok bool) {
+	l.reg.unmapping.RLock()
+	defer l.reg.unmapping.RUnlock()
+	data := l.Bytes()
+	return append(dst, data...), data != nil
+}
+
 // Remote returns a descriptor of the section, for a peer. Its key is that of
 // the whole MR: to hold a peer to a section, bind an [MW].
 func (l Local) Remote() Remote {

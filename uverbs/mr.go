@@ -23,6 +23,8 @@ type MR struct {
 
 	mu      sync.Mutex // excludes two Reregister calls, and Clear from Close
 	mapping []byte     // to unmap once the registration has ended
+
+	unmapping sync.RWMutex // excludes Local.appendTo
 }
 
 // A registration is an MR between two changes. Only pd ever changes, so the
@@ -35,6 +37,8 @@ type registration struct {
 	access Access
 	rkey   RemoteKey
 	bytes  []byte // nil for memory that the CPU cannot address
+
+	unmapping *sync.RWMutex // the MR's
 }
 
 // An MRConfig describes memory to register: the caller's Buffer, or Size bytes
@@ -131,6 +135,7 @@ func (mr *MR) become(pd *PD, registered kernel.MR, spec kernel.MRSpec, buf []byt
 		addr: spec.IOVA, size: int(spec.Length), access: Access(spec.Access),
 		lkey: registered.LKey, rkey: RemoteKey(registered.RKey), bytes: buf,
 	}
+	r.unmapping = &mr.unmapping
 	r.pd.Store(pd)
 	if old := mr.current.Swap(r); old != nil {
 		old.pd.Store(nil)
@@ -292,7 +297,9 @@ func (mr *MR) destroy() error {
 	if err != nil {
 		return err
 	}
+	mr.unmapping.Lock()
 	r.pd.Store(nil)
+	mr.unmapping.Unlock()
 	// A closed MR does not keep the memory from the garbage collector.
 	mr.current.Store(&registration{addr: r.addr, size: r.size, lkey: r.lkey, rkey: r.rkey, access: r.access})
 	kernel.Unmap(mr.mapping)

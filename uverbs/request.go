@@ -127,11 +127,11 @@ func (s *sender) liftHeader(r *driver.Request, bufs []Local) error {
 		if n == 0 {
 			continue
 		}
-		data := l.Bytes()
-		if data == nil {
-			return faultf(ErrNotSupported, "this device needs the first %d bytes of a packet in host memory", s.rawHeader)
+		var copied bool
+		if r.Header, copied = l.Section(0, n).appendTo(r.Header); !copied {
+			return cmp.Or(l.check(s.pd, 0), // The MR may have been closed since the first check.
+				faultf(ErrNotSupported, "this device needs the first %d bytes of a packet in host memory", s.rawHeader))
 		}
-		r.Header = append(r.Header, data[:n]...)
 		r.Len -= uint32(n)
 		if first := &r.Local[0]; n == l.length {
 			r.Local = r.Local[1:]
