@@ -54,7 +54,8 @@ clean: ## remove what was built, but not the cache of kernels
 
 # The longest come first, so that the last ones end together.
 SUITES := test-rdmanet test-unit test-rxe-race test-rxe test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
-	test-mlx5 test-nic test-efa test-tools test-soak test-rdmanet-peers test-rdmacm test-mrcache test-peers test-verbsvm test-install test-arm64-unit
+	test-mlx5 test-nic test-efa test-tools test-soak test-rdmanet-peers test-rdmacm test-mrcache test-peers test-verbsvm test-install test-arm64-unit \
+	test-closing
 
 test: setup-test ## run every suite below, JOBS at a time
 	@$(MAKE) -s programs
@@ -72,8 +73,13 @@ soak: programs ## run ten minutes of mixed traffic and faults, in a guest
 
 ##@ Suites
 
-test-unit: programs ## unit tests, under the race detector
+test-unit: programs ## unit tests, on the build that ships and under the race detector
+	$(timed) go test $(TESTFLAGS) ./...
 	$(timed) CGO_ENABLED=1 go test -race $(TESTFLAGS) ./...
+
+test-closing: programs ## Close raced against every method, on both builds
+	$(timed) $(PEERS) test -count=1 $(TESTFLAGS) ./closing -closes 100000
+	$(timed) $(PEERS) test -count=1 -race $(TESTFLAGS) ./closing -closes 100000
 
 test-arm64-unit: programs ## barriers and rings, built for arm64
 	$(timed) GOARCH=arm64 go test -exec qemu-aarch64 $(TESTFLAGS) ./mmio/... ./providers/...

@@ -31,7 +31,10 @@ const (
 	CreateQP     Verb = "create QP"
 	ModifyQP     Verb = "modify QP"
 	QueryQP      Verb = "query QP"
+	CreateFlow   Verb = "create flow"
+	AllocMemory  Verb = "allocate device memory"
 	Destroy      Verb = "destroy"
+	Other        Verb = "other command"
 
 	// DriverMethod is left to the driver, which answers EPROTONOSUPPORT to
 	// one that it does not know.
@@ -55,6 +58,10 @@ var methods = map[method]handler{
 	{C.UVERBS_OBJECT_CQ, C.UVERBS_METHOD_CQ_CREATE}:                  {CreateCQ, (*Call).createCQ},
 	{C.UVERBS_OBJECT_SRQ, C.UVERBS_METHOD_SRQ_CREATE}:                {CreateSRQ, (*Call).createSRQ},
 	{C.UVERBS_OBJECT_QP, C.UVERBS_METHOD_QP_CREATE}:                  {CreateQP, (*Call).createQP},
+	{C.UVERBS_OBJECT_DM, C.UVERBS_METHOD_DM_ALLOC}:                   {AllocMemory, (*Call).allocMemory},
+	{C.UVERBS_OBJECT_MR, C.UVERBS_METHOD_DM_MR_REG}:                  {RegisterMR, (*Call).registerDeviceMemory},
+	{C.UVERBS_OBJECT_DM, C.UVERBS_METHOD_DM_FREE}:                    destroyMethod(AllocMemory),
+	{C.UVERBS_OBJECT_FLOW, C.UVERBS_METHOD_FLOW_DESTROY}:             destroyMethod(CreateFlow),
 	{C.UVERBS_OBJECT_PD, C.UVERBS_METHOD_PD_DESTROY}:                 destroyMethod(AllocPD),
 	{C.UVERBS_OBJECT_MR, C.UVERBS_METHOD_MR_DESTROY}:                 destroyMethod(RegisterMR),
 	{C.UVERBS_OBJECT_MW, C.UVERBS_METHOD_MW_DESTROY}:                 destroyMethod(AllocMW),

@@ -41,6 +41,7 @@ func (d Device) attributes(size int) (resp C.struct_ib_uverbs_ex_query_device_re
 	if l.ClockKHz > 0 {
 		resp.hca_core_clock, resp.timestamp_mask = C.__u64(l.ClockKHz), math.MaxInt64
 	}
+	resp.base.max_mcast_grp, resp.max_dm_size = C.__u32(l.MulticastGroups), C.__u64(l.DeviceMemory)
 	resp.device_cap_flags_ex = C.__u64(l.Flags)
 	resp.raw_packet_caps = C.__u32(l.RawPacketFlags)
 	resp.response_length = C.__u32(min(size, int(unsafe.Sizeof(resp))))

@@ -43,6 +43,8 @@ type Limits struct {
 	SRQSGEs                    uint32 // zero for a device without SRQs
 	Flags                      uint64 // enum ib_uverbs_device_cap_flags
 	RawPacketFlags             uint32
+	MulticastGroups            uint32
+	DeviceMemory               uint64 // in bytes
 	Atomics                    bool
 	ClockKHz                   uint64 // zero for a device without timestamps
 }
