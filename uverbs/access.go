@@ -1,6 +1,6 @@
 package uverbs
 
-import "github.com/goverbs/goverbs/internal/sys/abi"
+import "github.com/goverbs/goverbs/internal/driver"
 
 // Access is a set of rights to memory. The device may always read registered
 // memory on behalf of its own process, so zero is right for send buffers.
@@ -10,29 +10,29 @@ type Access uint32
 const (
 	// AccessLocalWrite lets memory take receives and the results of reads
 	// and atomics. Every right to change it remotely implies this one.
-	AccessLocalWrite   Access = abi.AccessLocalWrite
-	AccessRemoteWrite  Access = abi.AccessRemoteWrite
-	AccessRemoteRead   Access = abi.AccessRemoteRead
-	AccessRemoteAtomic Access = abi.AccessRemoteAtomic
+	AccessLocalWrite   = Access(driver.AccessLocalWrite)
+	AccessRemoteWrite  = Access(driver.AccessRemoteWrite)
+	AccessRemoteRead   = Access(driver.AccessRemoteRead)
+	AccessRemoteAtomic = Access(driver.AccessRemoteAtomic)
 
 	// AccessFlushVisible and AccessFlushPersistent allow a peer's Batch.Flush.
 	// The latter is for persistent memory only.
-	AccessFlushVisible    Access = abi.AccessFlushGlobal
-	AccessFlushPersistent Access = abi.AccessFlushPersistent
+	AccessFlushVisible    = Access(driver.AccessFlushVisible)
+	AccessFlushPersistent = Access(driver.AccessFlushPersistent)
 
 	// AccessBind lets windows be bound to the memory.
-	AccessBind Access = abi.AccessMWBind
+	AccessBind = Access(driver.AccessBind)
 
 	// AccessZeroBased makes a window of type 2 start at address zero.
-	AccessZeroBased Access = abi.AccessZeroBased
+	AccessZeroBased = Access(driver.AccessZeroBased)
 
 	// AccessOnDemand pins nothing: the device faults pages in as it needs them.
 	// On rxe, Linux 7.3 misplaces data that does not start on a page boundary.
-	AccessOnDemand Access = abi.AccessOnDemand
+	AccessOnDemand = Access(driver.AccessOnDemand)
 
 	// AccessRelaxedOrdering lets the bytes of a transfer land in any order,
 	// which is faster on some machines. A device without it ignores it.
-	AccessRelaxedOrdering Access = abi.AccessRelaxedOrdering
+	AccessRelaxedOrdering = Access(driver.AccessRelaxedOrdering)
 )
 
 const (

@@ -5,14 +5,13 @@ import (
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // An AH is an address handle: a resolved [Path] that datagrams are sent along.
 type AH struct {
 	object object
 	handle driver.AH
-	number uint16 // of a [driver.NumberedAH]
+	number uint16 // for EFA's fast path
 	path   Path
 	pd     atomic.Pointer[PD] // nil once closed
 }
@@ -28,12 +27,10 @@ func (pd *PD) CreateAH(path Path) (*AH, error) {
 		}
 		ah := &AH{path: pathOf(resolved)}
 		ah.path.Source = source.Addr
-		if ah.handle, err = d.provider.CreateAH(pd.handle, resolved, kernel.LinkLayer(d.links[resolved.Port-1].layer)); err != nil {
+		if ah.handle, err = d.provider.CreateAH(pd.handle, resolved, driver.LinkLayer(d.links[resolved.Port-1].layer)); err != nil {
 			return nil, explainPath(err, source, path.GID)
 		}
-		if numbered, ok := ah.handle.(driver.NumberedAH); ok {
-			ah.number = numbered.Number()
-		}
+		ah.number = efaNumber(ah.handle)
 		ah.pd.Store(pd)
 		ah.object = d.newObject(ah, rankAH)
 		ah.object.adopt(&pd.object)
@@ -57,7 +54,7 @@ func (ah *AH) String() string {
 func (ah *AH) Close() error { return ah.object.close() }
 
 func (ah *AH) destroy() error {
-	if err := destroyed(ah.object.dev.kernel.DestroyAH(ah.handle.Handle())); err != nil {
+	if err := destroyed(ah.handle.Destroy()); err != nil {
 		return err
 	}
 	ah.pd.Store(nil)

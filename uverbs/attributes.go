@@ -1,8 +1,7 @@
 package uverbs
 
 import (
-	"fmt"
-	"math"
+	"cmp"
 	"time"
 
 	"github.com/goverbs/goverbs/internal/driver"
@@ -42,30 +41,28 @@ type Attributes struct {
 	MaxModerationPeriod time.Duration
 
 	ClockHz uint64 // of the clock behind timestamps
+
+	MaxWriteSGE int // buffers of one RDMA write
+
+	// How many bytes one send, and one RDMA read or write, can carry. Zero means
+	// that the limit is the port's, [Port.MaxMessageSize], as on all but EFA.
+	MaxSendSize, MaxRDMASize int
 }
 
 // Attributes returns the device's identity and limits.
 func (d *Device) Attributes() Attributes { return d.attr }
 
-func attributesOf(info *driver.Info) Attributes {
-	ext, base := &info.Attr, &info.Attr.Base
-	limit := func(n uint32) int { return int(min(n, math.MaxInt32)) }
+func attributesOf(i *driver.Info) Attributes {
 	return Attributes{
-		Firmware: fmt.Sprintf("%d.%d.%d", uint16(base.FWVer>>32), uint16(base.FWVer>>16), uint16(base.FWVer)),
-		VendorID: base.VendorID, PartID: base.VendorPartID, HardwareVersion: base.HWVer,
-		SystemGUID: GUID(base.SysImageGUID.Get()),
-		Ports:      int(base.PhysPortCnt), CompletionVectors: info.Context.CompletionVectors,
-		MaxPDs: limit(base.MaxPD), MaxMRs: limit(base.MaxMR), MaxMWs: limit(base.MaxMW), MaxCQs: limit(base.MaxCQ),
-		MaxQPs: limit(base.MaxQP), MaxSRQs: limit(base.MaxSRQ), MaxAHs: limit(base.MaxAH),
-		MaxMulticastGroups: limit(base.MaxMcastGrp),
-		MaxMRSize:          base.MaxMRSize, MaxDeviceMemory: int(ext.MaxDMSize),
-		MaxCQDepth: limit(base.MaxCQE), MaxQPDepth: limit(base.MaxQPWR), MaxSRQDepth: limit(base.MaxSRQWR),
-		MaxSGE: limit(base.MaxSGE), MaxReadSGE: limit(base.MaxSGERd), MaxSRQSGE: limit(base.MaxSRQSGE),
-		MaxInline: info.MaxInline, MaxTSO: info.MaxTSO,
-		MaxReads:            int(min(base.MaxQPInitRdAtom, math.MaxUint8)),
-		MaxInboundReads:     int(min(base.MaxQPRdAtom, math.MaxUint8)),
-		MaxModerationCount:  int(ext.CQModerationCaps.MaxCQModerationCount),
-		MaxModerationPeriod: time.Duration(ext.CQModerationCaps.MaxCQModerationPeriod) * time.Microsecond,
-		ClockHz:             ext.HCACoreClock * 1000,
+		Firmware: i.Firmware, VendorID: i.VendorID, PartID: i.PartID, HardwareVersion: i.HardwareVersion,
+		SystemGUID: GUID(i.SystemGUID), Ports: i.Ports, CompletionVectors: i.CompletionVectors,
+		MaxPDs: i.MaxPDs, MaxMRs: i.MaxMRs, MaxMWs: i.MaxMWs, MaxCQs: i.MaxCQs,
+		MaxQPs: i.MaxQPs, MaxSRQs: i.MaxSRQs, MaxAHs: i.MaxAHs, MaxMulticastGroups: i.MaxMulticastGroups,
+		MaxMRSize: i.MaxMRSize, MaxDeviceMemory: i.MaxDeviceMemory,
+		MaxCQDepth: i.MaxCQDepth, MaxQPDepth: i.MaxQPDepth, MaxSRQDepth: i.MaxSRQDepth,
+		MaxSGE: i.MaxSGE, MaxReadSGE: i.MaxReadSGE, MaxSRQSGE: i.MaxSRQSGE,
+		MaxInline: i.MaxInline, MaxTSO: i.MaxTSO, MaxReads: i.MaxReads, MaxInboundReads: i.MaxInboundReads,
+		MaxModerationCount: i.MaxModerationCount, MaxModerationPeriod: i.MaxModerationPeriod, ClockHz: i.ClockHz,
+		MaxWriteSGE: cmp.Or(i.MaxWriteSGE, i.MaxSGE), MaxSendSize: i.MaxSendSize, MaxRDMASize: i.MaxRDMASize,
 	}
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 const (
@@ -64,7 +63,10 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 		}
 		cq := &CQ{dev: d, spin: cfg.Spin.Or(defaultSpin)}
 		cq.object = d.newObject(cq, rankCQ)
-		spec := kernel.CQSpec{Depth: cfg.Depth, Vector: cfg.Vector, Cookie: cq.object.cookie, Timestamps: cfg.Timestamps}
+		cq.waiters.ready = make(chan struct{}, 1)
+		spec := driver.CQSpec{
+			Depth: cfg.Depth, Vector: cfg.Vector, Cookie: cq.object.cookie, Timestamps: cfg.Timestamps, Wake: cq.wake,
+		}
 		if !cfg.PollOnly && d.completionEvents != nil {
 			spec.Channel = d.completionEvents.channel
 		}
@@ -73,7 +75,6 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 			return nil, d.explainRings(err, cfg.Depth)
 		}
 		cq.depth.Store(int64(cq.ring.Depth()))
-		cq.waiters.ready = make(chan struct{}, 1)
 		cq.backlog.entries = make([]driver.Completion, 0, 1)
 		if spec.Channel == nil {
 			cq.timer = time.AfterFunc(pollInterval, cq.wake) // last, since it may fire at once
@@ -85,8 +86,8 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 
 // explainRings words a lack of memory for rings of so many entries.
 func (d *Device) explainRings(err error, entries int) error {
-	if !d.traits.UnpinnedRings {
-		err = explainMemlock(err, uint64(roundUp(entries*cacheLine, os.Getpagesize())), 0)
+	if d.traits.PinnedRings {
+		err = d.explainMemlock(err, uint64(roundUp(entries*cacheLine, os.Getpagesize())), 0)
 	}
 	if errors.Is(err, syscall.ENOMEM) && !errors.Is(err, ErrMemlock) {
 		return explainf(err, err, "there is no room for rings of %d entries; ask for less depth, or with very many queues raise vm.max_map_count", entries)
@@ -223,7 +224,7 @@ func (cq *CQ) Moderate(count int, period time.Duration) error {
 		if period < 0 || period > d.attr.MaxModerationPeriod {
 			return faultf(ErrInvalid, "the period is %s, and must be from 0 to %s", period, d.attr.MaxModerationPeriod)
 		}
-		return d.kernel.ModerateCQ(cq.ring.Handle(), uint16(count), uint16((period+time.Microsecond-1)/time.Microsecond))
+		return cq.ring.Moderate(count, period)
 	})
 }
 
@@ -234,7 +235,7 @@ func (cq *CQ) String() string { return fmt.Sprintf("%s CQ #%d", cq.dev, cq.objec
 func (cq *CQ) Close() error { return cq.object.close() }
 
 func (cq *CQ) destroy() error {
-	err := cq.lock.ShutAfter(func() error { return destroyed(cq.dev.kernel.DestroyCQ(cq.ring.Handle())) })
+	err := cq.lock.ShutAfter(func() error { return destroyed(cq.ring.Destroy()) })
 	if err != nil {
 		return err
 	}

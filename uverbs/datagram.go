@@ -39,8 +39,7 @@ func (c *Completion) SentFrom(ah *AH) bool {
 	if ah == nil || ah.pd.Load() == nil || !c.Op().IsRecv() || c.raw.Status != driver.StatusSuccess {
 		return false
 	}
-	numbered, ok := ah.handle.(driver.NumberedAH)
-	return ok && numbered.Number() == c.raw.SourceLID
+	return ah.handle.Sent(c.raw)
 }
 
 // ReplyPath returns the path back to the sender of a datagram that this QP

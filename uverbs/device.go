@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 var errLost = faultf(ErrDeviceLost, "the device has failed or was removed; close it, and open it again when it is back")
@@ -17,13 +16,13 @@ var errLost = faultf(ErrDeviceLost, "the device has failed or was removed; close
 // from it, until it is closed.
 type Device struct {
 	info     DeviceInfo
-	kernel   *kernel.Context
+	host     Host
 	provider driver.Device
 	traits   driver.Info
 	attr     Attributes
 	links    []link // of each port
 
-	async            *kernel.AsyncChannel
+	async            driver.AsyncChannel
 	completionEvents *eventReader // nil without FeatureCQEvents
 	readers          sync.WaitGroup
 	listeners        listeners
@@ -39,11 +38,11 @@ type Device struct {
 	changed sync.Cond // a state or a count of calls
 	state   lifeState
 	calls   int
-	objects map[kernel.Cookie]*object
+	objects map[driver.Cookie]*object
 }
 
-func openNode(n kernel.Node) (*Device, error) {
-	d := &Device{info: describe(n), objects: map[kernel.Cookie]*object{}}
+func (h Host) openNode(n driver.Node) (*Device, error) {
+	d := &Device{host: h, info: describe(n), objects: map[driver.Cookie]*object{}}
 	if d.info.Err != nil {
 		return nil, d.info.Err
 	}
@@ -59,18 +58,14 @@ func openNode(n kernel.Node) (*Device, error) {
 	return d, nil
 }
 
-func (d *Device) start(n kernel.Node) (err error) {
-	if d.kernel, err = kernel.Open(n); err != nil {
-		return err
-	}
-	provider, _ := providerFor(n.Driver)
-	opened, err := driver.Open(provider, d.kernel)
+func (d *Device) start(n driver.Node) (err error) {
+	opened, err := d.host.system().Open(n)
 	if err != nil {
 		return err
 	}
 	d.provider, d.traits = opened, opened.Info()
 	d.attr = attributesOf(&d.traits)
-	if d.async, err = d.kernel.OpenAsyncChannel(); err != nil {
+	if d.async, err = opened.OpenAsyncChannel(); err != nil {
 		return err
 	}
 	if d.Features().Has(FeatureCQEvents) {
@@ -94,10 +89,7 @@ func (d *Device) stop() error {
 	d.readers.Wait()
 	d.listeners.removeAll()
 	if d.provider != nil {
-		d.provider.Release()
-	}
-	if d.kernel != nil {
-		errs = append(errs, d.kernel.Close())
+		errs = append(errs, d.provider.Close())
 	}
 	return errors.Join(errs...)
 }
@@ -141,6 +133,9 @@ func (d *Device) String() string { return d.info.Name }
 
 // Info describes the device as [Devices] did when it was opened.
 func (d *Device) Info() DeviceInfo { return d.info }
+
+// Host returns the host that the device belongs to.
+func (d *Device) Host() Host { return d.host }
 
 // MarkLost makes every waiter and every later call but Close fail with
 // [ErrDeviceLost]. That happens by itself where the driver reports the loss.

@@ -10,7 +10,6 @@ import (
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // DeviceMemory is memory on the device itself. Peers reach it without crossing
@@ -106,7 +105,7 @@ func (m *DeviceMemory) String() string {
 func (m *DeviceMemory) Close() error { return m.object.close() }
 
 func (m *DeviceMemory) destroy() error {
-	if err := destroyed(m.object.dev.kernel.DestroyDM(m.memory.Handle())); err != nil {
+	if err := destroyed(m.memory.Destroy()); err != nil {
 		return err
 	}
 	m.memory.Release()
@@ -125,11 +124,11 @@ func (pd *PD) RegisterDeviceMemory(m *DeviceMemory, offset, length int, access A
 		if err = cmp.Or(err, m.checkRange(int64(offset), length)); err != nil {
 			return nil, err
 		}
-		registered, err := d.kernel.RegisterDM(m.memory.Handle(), spec)
+		registered, err := m.memory.Register(spec)
 		if err != nil {
 			return nil, err
 		}
-		mr := pd.newMR(registered, spec, nil)
+		mr := pd.newMR(registered, spec)
 		mr.object.adopt(&pd.object, &m.object)
 		return mr, nil
 	}, &pd.object, &m.object)
@@ -141,26 +140,32 @@ func (pd *PD) RegisterDeviceMemory(m *DeviceMemory, offset, length int, access A
 func (pd *PD) RegisterDMABuf(dmabuf *os.File, offset int64, length int, access Access) (*MR, error) {
 	d := pd.object.dev
 	return produce(d, "register dma-buf", func() (*MR, error) {
+		importer, err := extension[driver.DMABufDevice](d, FeatureDMABuf)
+		if err != nil {
+			return nil, err
+		}
 		spec, err := pd.foreignSpec(offset, length, access)
-		if err = cmp.Or(d.require(FeatureDMABuf), err); err != nil {
+		if err != nil {
 			return nil, err
 		}
 		spec.IOVA = spec.Start // the two must have the same offset in their page
-		registered, err := withDescriptor(dmabuf, func(fd uintptr) (kernel.MR, error) { return d.kernel.RegisterDMABuf(fd, spec) })
+		registered, err := withDescriptor(dmabuf, func(fd uintptr) (driver.MR, error) {
+			return importer.RegisterDMABuf(fd, spec)
+		})
 		if errors.Is(err, syscall.EINVAL) {
 			return nil, explainf(ErrInvalid, err, "the file is no dma-buf, or %d bytes at offset %d lie outside it", length, offset)
 		} else if err != nil {
 			return nil, err
 		}
-		mr := pd.newMR(registered, spec, nil)
+		mr := pd.newMR(registered, spec)
 		mr.object.adopt(&pd.object)
 		return mr, nil
 	}, &pd.object)
 }
 
 // foreignSpec describes a registration of memory that is not this process's.
-func (pd *PD) foreignSpec(offset int64, length int, access Access) (kernel.MRSpec, error) {
-	spec := kernel.MRSpec{PD: pd.handle.Handle, Start: uint64(offset), Length: uint64(length), Access: kernel.Access(access.complete())}
+func (pd *PD) foreignSpec(offset int64, length int, access Access) (driver.MRSpec, error) {
+	spec := driver.MRSpec{PD: pd.handle, Start: uint64(offset), Length: uint64(length), Access: driver.Access(access.complete())}
 	switch {
 	case length == 0:
 		return spec, errEmptyMemory

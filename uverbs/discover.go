@@ -8,7 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // A GUID is the unique number of a device.
@@ -36,8 +36,11 @@ func (s subject) String() string { return string(s) }
 
 // Devices lists the machine's RDMA devices by name, those that cannot be used
 // too. Having none is no error.
-func Devices() ([]DeviceInfo, error) {
-	nodes, err := kernel.Current().Nodes()
+func Devices() ([]DeviceInfo, error) { return Host{}.Devices() }
+
+// Devices is [Devices] for this host.
+func (h Host) Devices() ([]DeviceInfo, error) {
+	nodes, err := h.system().Nodes()
 	if err != nil {
 		return nil, failure("list", subject("devices"), err)
 	}
@@ -48,16 +51,11 @@ func Devices() ([]DeviceInfo, error) {
 	return infos, nil
 }
 
-func describe(n kernel.Node) DeviceInfo {
-	info := DeviceInfo{Name: n.Name, GUID: GUID(n.GUID), Index: n.Index, Path: n.Path}
-	_, info.Provider = providerFor(n.Driver)
-	cause := n.Err
-	if cause == nil && info.Provider == "" {
-		cause = faultf(ErrNotSupported, "there is no provider for its driver (%s); rxe, mlx5 and efa have one",
-			cmp.Or(n.Module, fmt.Sprintf("id %d", n.Driver)))
+func describe(n driver.Node) DeviceInfo {
+	return DeviceInfo{
+		Name: n.Name, Provider: n.Provider, GUID: GUID(n.GUID), Index: n.Index, Path: n.Path,
+		Err: failure("open", subject(n.Name), explainOpen(n.Err)),
 	}
-	info.Err = failure("open", subject(n.Name), explainOpen(cause))
-	return info
 }
 
 func explainOpen(err error) error {
@@ -74,9 +72,12 @@ func explainOpen(err error) error {
 
 // Open opens a device by name. For "" it takes the first usable device that has
 // an active port, or failing that the first usable one.
-func Open(name string) (*Device, error) {
+func Open(name string) (*Device, error) { return Host{}.Open(name) }
+
+// Open is [Open] for this host.
+func (h Host) Open(name string) (*Device, error) {
 	who := subject(cmp.Or(name, "any device"))
-	nodes, err := kernel.Current().Nodes()
+	nodes, err := h.system().Nodes()
 	if err != nil {
 		return nil, failure("open", who, err)
 	}
@@ -85,23 +86,23 @@ func Open(name string) (*Device, error) {
 			"this machine has no RDMA device; load your card's driver, or make a software one with `goverbs link add`"))
 	}
 	if name == "" {
-		return openFirst(nodes)
+		return h.openFirst(nodes)
 	}
 	names := make([]string, len(nodes))
 	for i, n := range nodes {
 		if n.Name == name {
-			return openNode(n)
+			return h.openNode(n)
 		}
 		names[i] = n.Name
 	}
 	return nil, failure("open", who, faultf(ErrNoDevice, "there is no such RDMA device; this machine has %s", strings.Join(names, ", ")))
 }
 
-func openFirst(nodes []kernel.Node) (*Device, error) {
+func (h Host) openFirst(nodes []driver.Node) (*Device, error) {
 	var reasons []error
-	var idle []kernel.Node
+	var idle []driver.Node
 	for _, n := range nodes {
-		d, err := openNode(n)
+		d, err := h.openNode(n)
 		if err != nil {
 			reasons = append(reasons, err)
 			continue
@@ -115,7 +116,7 @@ func openFirst(nodes []kernel.Node) (*Device, error) {
 		}
 	}
 	if len(idle) > 0 {
-		return openNode(idle[0])
+		return h.openNode(idle[0])
 	}
 	return nil, fmt.Errorf("uverbs: %w is usable:\n%w", ErrNoDevice, errors.Join(reasons...))
 }

@@ -9,23 +9,23 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/uverbs"
-	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 
 // A brokenSystem has devices on which every command fails.
 type brokenSystem struct {
-	nodes []kernel.Node
+	nodes []driver.Node
 	errno syscall.Errno
 	open  int
 }
 
-func (s *brokenSystem) Nodes() ([]kernel.Node, error) { return s.nodes, nil }
+func (s *brokenSystem) Nodes() ([]driver.Node, error) { return s.nodes, nil }
 func (s *brokenSystem) Ioctl([]byte) error            { return s.errno }
 
-func (s *brokenSystem) Open(kernel.Node) (kernel.File, error) {
+func (s *brokenSystem) Open(driver.Node) (kernel.File, error) {
 	s.open++
 	return s, nil
 }
@@ -39,11 +39,11 @@ func (s *brokenSystem) Close() error {
 
 func unusable(t *testing.T, errno syscall.Errno) *brokenSystem {
 	t.Helper()
-	s := &brokenSystem{errno: errno, nodes: []kernel.Node{
-		{Name: "bnxt_re0", Driver: ioctl.DriverID(abi.DriverBnxtRe), Module: "bnxt_en"},
-		{Name: "mlx5_0", Driver: kernel.DriverMlx5, Err: &fs.PathError{Op: "open", Path: "/dev/infiniband/uverbs1", Err: syscall.EACCES}},
-		{Name: "mlx5_1", Driver: kernel.DriverMlx5, Err: &fs.PathError{Op: "open", Path: "/dev/infiniband/uverbs2", Err: syscall.ENOENT}},
-		{Name: "rxe0", Driver: kernel.DriverRxe},
+	s := &brokenSystem{errno: errno, nodes: []driver.Node{
+		{Name: "bnxt_re0", Driver: driver.ID(abi.DriverBnxtRe), Module: "bnxt_en"},
+		{Name: "mlx5_0", Driver: driver.ID(abi.DriverMlx5), Err: &fs.PathError{Op: "open", Path: "/dev/infiniband/uverbs1", Err: syscall.EACCES}},
+		{Name: "mlx5_1", Driver: driver.ID(abi.DriverMlx5), Err: &fs.PathError{Op: "open", Path: "/dev/infiniband/uverbs2", Err: syscall.ENOENT}},
+		{Name: "rxe0", Driver: driver.ID(abi.DriverRxe)},
 	}}
 	t.Cleanup(kernel.Substitute(s))
 	return s
@@ -94,4 +94,12 @@ func TestOldKernel(t *testing.T) {
 		require.ErrorContains(t, err, "Linux 6.1")
 		assert.Zero(t, s.open, "the device file was left open")
 	}
+}
+
+func TestDriverOfAnUnknownABIIsNeverOpened(t *testing.T) {
+	s := &brokenSystem{nodes: []driver.Node{{Name: "efa_0", Driver: driver.ID(abi.DriverEFA), ABI: 7}}}
+	t.Cleanup(kernel.Substitute(s))
+	_, err := uverbs.Open("efa_0")
+	require.ErrorIs(t, err, uverbs.ErrNotSupported)
+	require.ErrorContains(t, err, "ABI version 7")
 }

@@ -7,8 +7,7 @@ import (
 	"sync"
 
 	"github.com/goverbs/goverbs/eventq"
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // An EventType says what happened to a device or one of its objects.
@@ -16,27 +15,27 @@ type EventType uint8
 
 // Events of a device or a port.
 const (
-	EventDeviceLost       = EventType(abi.EventDeviceFatal)
-	EventPortActive       = EventType(abi.EventPortActive)
-	EventPortDown         = EventType(abi.EventPortErr)
-	EventLIDChange        = EventType(abi.EventLIDChange)
-	EventGIDChange        = EventType(abi.EventGIDChange)
-	EventPKeyChange       = EventType(abi.EventPKeyChange)
-	EventManagerChange    = EventType(abi.EventSMChange)
-	EventClientReregister = EventType(abi.EventClientReregister) // the subnet manager has forgotten this port's multicast joins
+	EventDeviceLost       = EventType(driver.EventDeviceLost)
+	EventPortActive       = EventType(driver.EventPortActive)
+	EventPortDown         = EventType(driver.EventPortDown)
+	EventLIDChange        = EventType(driver.EventLIDChange)
+	EventGIDChange        = EventType(driver.EventGIDChange)
+	EventPKeyChange       = EventType(driver.EventPKeyChange)
+	EventManagerChange    = EventType(driver.EventManagerChange)
+	EventClientReregister = EventType(driver.EventClientReregister) // the subnet manager has forgotten this port's multicast joins
 )
 
 // Events of a CQ, a QP or an SRQ.
 const (
-	EventCQOverrun        = EventType(abi.EventCQErr)
-	EventQPFatal          = EventType(abi.EventQPFatal)
-	EventQPInvalidRequest = EventType(abi.EventQPReqErr)         // a peer sent a request that the QP cannot serve
-	EventQPAccessError    = EventType(abi.EventQPAccessErr)      // a peer used a wrong key, range or right
-	EventQPEstablished    = EventType(abi.EventCommEst)          // the first packet came while the QP was in RTR
-	EventQPSendDrained    = EventType(abi.EventSQDrained)        // see QPAttr.NotifyDrained
-	EventQPLastReceive    = EventType(abi.EventQPLastWQEReached) // a QP in error will take nothing more from its SRQ
-	EventSRQFatal         = EventType(abi.EventSRQErr)
-	EventSRQLimit         = EventType(abi.EventSRQLimitReached) // see SRQ.SetLimit
+	EventCQOverrun        = EventType(driver.EventCQOverrun)
+	EventQPFatal          = EventType(driver.EventQPFatal)
+	EventQPInvalidRequest = EventType(driver.EventQPInvalidRequest) // a peer sent a request that the QP cannot serve
+	EventQPAccessError    = EventType(driver.EventQPAccessError)    // a peer used a wrong key, range or right
+	EventQPEstablished    = EventType(driver.EventQPEstablished)    // the first packet came while the QP was in RTR
+	EventQPSendDrained    = EventType(driver.EventQPSendDrained)    // see QPAttr.NotifyDrained
+	EventQPLastReceive    = EventType(driver.EventQPLastReceive)    // a QP in error will take nothing more from its SRQ
+	EventSRQFatal         = EventType(driver.EventSRQFatal)
+	EventSRQLimit         = EventType(driver.EventSRQLimit) // see SRQ.SetLimit
 )
 
 var eventNames = []string{
@@ -149,7 +148,7 @@ func (d *Device) readAsyncEvents() {
 			d.readerEnded(err)
 			return
 		}
-		d.handle(EventType(raw.EventType), raw.Element)
+		d.handle(EventType(raw.Type), raw.Element)
 	}
 }
 
@@ -172,7 +171,7 @@ func (d *Device) handle(kind EventType, element uint64) {
 	case EventPortActive, EventPortDown, EventLIDChange, EventGIDChange, EventPKeyChange, EventManagerChange, EventClientReregister:
 		event.Port = int(element)
 	default:
-		switch object := d.find(kernel.Cookie(element)).(type) {
+		switch object := d.find(driver.Cookie(element)).(type) {
 		case *CQ:
 			event.CQ = object
 			object.overrun()

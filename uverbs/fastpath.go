@@ -142,3 +142,11 @@ func (b Batch) inline(id uint64, op driver.Op, flags Flags, remote Remote, data 
 		s.refuse(op, id, err)
 	}
 }
+
+// efaNumber returns the number by which EFA's descriptors name an address handle, or zero.
+func efaNumber(ah driver.AH) uint16 {
+	if destination, ok := ah.(llq.Destination); ok {
+		return destination.Number()
+	}
+	return 0
+}

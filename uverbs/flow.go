@@ -2,7 +2,6 @@ package uverbs
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -10,8 +9,7 @@ import (
 	"net/netip"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // A Protocol is a transport protocol that a [FlowRule] can match.
@@ -42,20 +40,18 @@ type FlowRule struct {
 // A Flow steers incoming packets to a RawPacket QP, away from the kernel.
 type Flow struct {
 	object object
-	handle kernel.Handle
+	handle driver.Object
 }
 
 // CreateFlow steers the packets that match rule to the QP.
 func (qp *QP) CreateFlow(rule FlowRule) (*Flow, error) {
 	d := qp.object.dev
 	return produce(d, "create flow", func() (*Flow, error) {
-		if err := cmp.Or(d.require(FeatureFlowSteering), rule.check(qp.config.Type)); err != nil {
+		steerer, err := extension[driver.FlowDevice](d, FeatureFlowSteering)
+		if err = cmp.Or(err, rule.check(qp.config.Type)); err != nil {
 			return nil, err
 		}
-		spec := kernel.FlowSpec{QP: qp.handle.Handle(), Port: uint8(qp.config.Port), Priority: uint16(rule.Priority), Ethernet: rule.ethernet()}
-		rule.addNetwork(&spec)
-		rule.addTransport(&spec)
-		handle, err := d.kernel.CreateFlow(spec)
+		handle, err := steerer.CreateFlow(qp.handle, rule.spec(qp.config.Port))
 		switch {
 		case errors.Is(err, syscall.EPERM):
 			return nil, explainf(err, err, "steering packets needs the capability CAP_NET_RAW")
@@ -94,66 +90,20 @@ func (r *FlowRule) check(kind QPType) error {
 	return cmp.Or(inRange("Priority", r.Priority, 0, math.MaxUint16), inRange("VLAN", int(r.VLAN.value), 0, maxVLAN))
 }
 
-// match16 returns the value and the mask that match a field, or anything.
-func match16(o Optional[uint16], bits uint16) (value, mask abi.BE16) {
-	if !o.present {
-		return value, mask
+// match16 matches some bits of a field that is present, and otherwise anything.
+func match16(field Optional[uint16], bits uint16) driver.Match16 {
+	if !field.present {
+		return driver.Match16{}
 	}
-	return abi.ToBE16(o.value), abi.ToBE16(bits)
+	return driver.Match16{Value: field.value, Mask: bits}
 }
 
-func matchMAC(mac net.HardwareAddr) (value, mask [macSize]byte) {
-	for i := range copy(value[:], mac) {
-		mask[i] = math.MaxUint8
-	}
-	return value, mask
-}
-
-// matchIP returns an IPv4 prefix in the first four bytes.
-func matchIP(p netip.Prefix) (value, mask [16]byte) {
-	if p.IsValid() {
-		copy(value[:], p.Masked().Addr().AsSlice())
-		copy(mask[:], net.CIDRMask(p.Bits(), p.Addr().BitLen()))
-	}
-	return value, mask
-}
-
-func (r *FlowRule) ethernet() *abi.FlowSpecEth {
-	var e abi.FlowSpecEth
-	e.Val.SrcMAC, e.Mask.SrcMAC = matchMAC(r.SrcMAC)
-	e.Val.DstMAC, e.Mask.DstMAC = matchMAC(r.DstMAC)
-	e.Val.EtherType, e.Mask.EtherType = match16(r.EtherType, math.MaxUint16)
-	e.Val.VLANTag, e.Mask.VLANTag = match16(r.VLAN, maxVLAN)
-	return &e
-}
-
-func (r *FlowRule) addNetwork(spec *kernel.FlowSpec) {
-	src, srcMask := matchIP(r.SrcIP)
-	dst, dstMask := matchIP(r.DstIP)
-	word := func(b [16]byte) abi.BE32 { return abi.ToBE32(binary.BigEndian.Uint32(b[:])) }
-	switch {
-	case r.SrcIP.Addr().Is4() || r.DstIP.Addr().Is4():
-		spec.IPv4 = &abi.FlowSpecIPv4{
-			Val:  abi.FlowIPv4Filter{SrcIP: word(src), DstIP: word(dst)},
-			Mask: abi.FlowIPv4Filter{SrcIP: word(srcMask), DstIP: word(dstMask)},
-		}
-	case r.SrcIP.IsValid() || r.DstIP.IsValid():
-		spec.IPv6 = &abi.FlowSpecIPv6{
-			Val:  abi.FlowIPv6Filter{SrcIP: src, DstIP: dst},
-			Mask: abi.FlowIPv6Filter{SrcIP: srcMask, DstIP: dstMask},
-		}
-	}
-}
-
-func (r *FlowRule) addTransport(spec *kernel.FlowSpec) {
-	var ports abi.FlowSpecTCPUDP
-	ports.Val.SrcPort, ports.Mask.SrcPort = match16(r.SrcPort, math.MaxUint16)
-	ports.Val.DstPort, ports.Mask.DstPort = match16(r.DstPort, math.MaxUint16)
-	switch r.Protocol {
-	case TCP:
-		spec.TCP = &ports
-	case UDP:
-		spec.UDP = &ports
+func (r *FlowRule) spec(port int) driver.FlowSpec {
+	return driver.FlowSpec{
+		Port: uint8(port), Priority: uint16(r.Priority), SrcMAC: r.SrcMAC, DstMAC: r.DstMAC,
+		EtherType: match16(r.EtherType, math.MaxUint16), VLAN: match16(r.VLAN, maxVLAN),
+		SrcIP: r.SrcIP, DstIP: r.DstIP, Protocol: uint8(r.Protocol),
+		SrcPort: match16(r.SrcPort, math.MaxUint16), DstPort: match16(r.DstPort, math.MaxUint16),
 	}
 }
 
@@ -163,4 +113,4 @@ func (f *Flow) String() string { return fmt.Sprintf("%s flow #%d", f.object.dev,
 // Close removes the rule.
 func (f *Flow) Close() error { return f.object.close() }
 
-func (f *Flow) destroy() error { return destroyed(f.object.dev.kernel.DestroyFlow(f.handle)) }
+func (f *Flow) destroy() error { return destroyed(f.handle.Destroy()) }

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // A GIDType is the protocol that an address is for.
@@ -17,9 +17,9 @@ type GIDType uint8
 
 // The types. RoCE v2 runs over UDP and can be routed.
 const (
-	GIDInfiniBand GIDType = abi.GIDTypeIB
-	GIDRoCEv1     GIDType = abi.GIDTypeRoCEV1
-	GIDRoCEv2     GIDType = abi.GIDTypeRoCEV2
+	GIDInfiniBand = GIDType(driver.GIDInfiniBand)
+	GIDRoCEv1     = GIDType(driver.GIDRoCEv1)
+	GIDRoCEv2     = GIDType(driver.GIDRoCEv2)
 )
 
 // String returns the name of the protocol.
@@ -50,7 +50,7 @@ func (g GID) Netdev() string {
 func (d *Device) GIDs() ([]GID, error) { return produce(d, "query GIDs", d.queryGIDs) }
 
 func (d *Device) queryGIDs() ([]GID, error) {
-	entries, err := d.kernel.QueryGIDs()
+	entries, err := d.provider.QueryGIDs()
 	var gids []GID
 	for _, e := range entries {
 		// InfiniBand fills the unassigned entries with the bare subnet prefix.
@@ -125,7 +125,7 @@ func (d *Device) chooseSource(w sourceWish) (GID, error) {
 	}
 	var routed netip.Addr
 	if w.peer.IsValid() && slices.ContainsFunc(admitted, func(g GID) bool { return g.Addr != admitted[0].Addr }) {
-		routed, _ = routeSource(w.peer) // without a route, the other preferences decide
+		routed, _ = d.host.system().RouteSource(w.peer) // without a route, the other preferences decide
 	}
 	return bestSource(admitted, routed, plain(w.peer)), nil
 }

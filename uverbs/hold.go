@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 const (
@@ -29,7 +29,7 @@ var holders atomic.Int32
 // goroutine does, for those that are parked. With nobody waiting they stay unread.
 type eventReader struct {
 	dev     *Device
-	channel *kernel.CompletionChannel
+	channel driver.CompletionChannel
 	behind  atomic.Bool // a waiter has left an event unread
 
 	mu      sync.Mutex
@@ -43,7 +43,7 @@ type eventReader struct {
 }
 
 func newEventReader(d *Device) (*eventReader, error) {
-	channel, err := d.kernel.OpenCompletionChannel()
+	channel, err := d.provider.OpenCompletionChannel()
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +149,7 @@ func (r *eventReader) hold(ctx context.Context, cq *CQ, wakeup chan struct{}, ea
 	defer r.change(0, true)
 	for start, left := time.Now(), holdLimit; left > 0; left = holdLimit - time.Since(start) {
 		// Whoever signals after the look at wakeup finds the channel to kick.
-		cq.waiters.sleeper.Store(r.channel)
+		cq.waiters.sleeper.Store(r)
 		ready := len(wakeup) == 0 && ctx.Err() == nil && r.channel.Sleep(left)
 		cq.waiters.sleeper.Store(nil)
 		if ready && eager && r.parked.Load() == 0 {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/goverbs/goverbs/eventq"
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 func TestBestSource(t *testing.T) {
@@ -48,7 +47,7 @@ func TestFlowRuleRefusesABadPrefix(t *testing.T) {
 func TestTransitionsNameTheAttribute(t *testing.T) {
 	const toRTR = maskPeer | maskResponder
 	require.NoError(t, checkTransition(RC, StateInit, StateRTR, toRTR|maskAccess))
-	require.ErrorContains(t, checkTransition(RC, StateInit, StateRTR, toRTR&^kernel.MaskDestQP), "needs PeerQP")
+	require.ErrorContains(t, checkTransition(RC, StateInit, StateRTR, toRTR&^driver.MaskDestQP), "needs PeerQP")
 	require.ErrorContains(t, checkTransition(RC, StateInit, StateRTR, toRTR|maskQKey), "does not take QKey")
 	require.ErrorIs(t, checkTransition(RC, StateInit, StateRTS, 0), ErrState)
 	require.ErrorIs(t, checkTransition(UD, StateReset, StateError, 0), ErrState)
@@ -119,7 +118,7 @@ func FuzzEvent(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, kind uint8, element uint64) {
-		d := &Device{objects: map[kernel.Cookie]*object{}}
+		d := &Device{objects: map[driver.Cookie]*object{}}
 		cq, qp, srq := &CQ{dev: d}, new(QP), new(SRQ)
 		cq.object, qp.object, srq.object = d.newObject(cq, rankCQ), d.newObject(qp, rankQP), d.newObject(srq, rankSRQ)
 		for _, o := range []*object{&cq.object, &qp.object, &srq.object} {
@@ -132,7 +131,7 @@ func FuzzEvent(f *testing.F) {
 		d.handle(EventType(kind), element)
 		event, err := q.Read()
 		if err != nil {
-			require.Nil(t, d.find(kernel.Cookie(element)), "an event of a live object was dropped")
+			require.Nil(t, d.find(driver.Cookie(element)), "an event of a live object was dropped")
 			return
 		}
 		require.Equal(t, EventType(kind), event.Type)

@@ -5,8 +5,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"sync"
-
-	"github.com/goverbs/goverbs/internal/driver"
 )
 
 const (
@@ -56,7 +54,7 @@ func (s *iovaSpace) take(start, length uint64) uint64 {
 
 // checkIOVA refuses an address at which the device cannot serve the memory at start.
 func (d *Device) checkIOVA(iova, start uint64, access Access) error {
-	if _, inPlace := d.provider.(driver.InPlacePager); inPlace && access&AccessOnDemand != 0 && iova != start {
+	if d.traits.OnDemandNeedsAddress && access&AccessOnDemand != 0 && iova != start {
 		return faultf(ErrNotSupported,
 			"%s pages on demand only at the memory's own address; leave out AccessOnDemand, or IOVA and FreshIOVA", d)
 	}

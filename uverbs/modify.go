@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // Modify changes the QP's state, its attributes or both. An attribute that the
@@ -65,12 +65,12 @@ func (qp *QP) modify(attr *QPAttr, trim bool) error {
 	}
 	to := attr.State.Or(from)
 	if step, _ := transports[qp.config.Type].steps.between(from, to); trim {
-		k.Mask &= step.needs | step.allows&kernel.MaskPath
+		k.Mask &= step.needs | step.allows&driver.MaskPath
 	}
 	if err := checkTransition(qp.config.Type, from, to, k.Mask); err != nil {
 		return err
 	}
-	k.State, k.Mask = kernel.QPState(to), k.Mask|kernel.MaskState
+	k.State, k.Mask = driver.QPState(to), k.Mask|driver.MaskState
 	source, err := qp.encodeRoute(attr, &k)
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (qp *QP) modify(attr *QPAttr, trim bool) error {
 
 // currentState asks the kernel, since a failure moves a QP without notice.
 func (qp *QP) currentState() QPState {
-	if k, err := qp.object.dev.kernel.QueryQP(qp.handle.Handle(), kernel.MaskState); err == nil {
+	if k, err := qp.handle.Query(driver.MaskState); err == nil {
 		qp.observe(QPState(k.State))
 	}
 	return qp.knownState()
@@ -98,15 +98,15 @@ func (qp *QP) currentState() QPState {
 func (qp *QP) observe(state QPState) {
 	if state == StateError && qp.knownState() != StateError && qp.config.RecvDepth > 0 {
 		// The state is ERR whether or not this works.
-		_ = qp.transition(&kernel.QPAttr{Mask: kernel.MaskState, State: kernel.StateError})
+		_ = qp.transition(&driver.QPAttr{Mask: driver.MaskState, State: driver.StateError})
 	}
 	qp.setState(state)
 }
 
 // encodeRoute adds the path and the MTU.
-func (qp *QP) encodeRoute(attr *QPAttr, k *kernel.QPAttr) (source GID, err error) {
+func (qp *QP) encodeRoute(attr *QPAttr, k *driver.QPAttr) (source GID, err error) {
 	d, number := qp.object.dev, attr.Port.Or(qp.port)
-	if k.Mask&kernel.MaskMTU != 0 {
+	if k.Mask&driver.MaskMTU != 0 {
 		port, err := d.queryPort(number)
 		if err != nil {
 			return source, err
@@ -115,7 +115,7 @@ func (qp *QP) encodeRoute(attr *QPAttr, k *kernel.QPAttr) (source GID, err error
 			return source, err
 		}
 	}
-	if k.Mask&kernel.MaskPath == 0 {
+	if k.Mask&driver.MaskPath == 0 {
 		return source, nil
 	}
 	path := attr.Path.value
@@ -140,9 +140,9 @@ func (qp *QP) fixedSource() (GID, bool) {
 }
 
 // transition sends a checked change, under the locks that the provider needs.
-func (qp *QP) transition(k *kernel.QPAttr) error {
-	toRTR := k.MovesTo(kernel.StateRTR)
-	if k.MovesTo(kernel.StateReset) || k.MovesTo(kernel.StateError) || toRTR && qp.config.Type == RawPacket {
+func (qp *QP) transition(k *driver.QPAttr) error {
+	toRTR := k.MovesTo(driver.StateRTR)
+	if k.MovesTo(driver.StateReset) || k.MovesTo(driver.StateError) || toRTR && qp.config.Type == RawPacket {
 		if t := qp.receiver.lock.Lock(); t != 0 {
 			defer qp.receiver.lock.Unlock(t)
 		}
@@ -158,7 +158,7 @@ func (qp *QP) transition(k *kernel.QPAttr) error {
 	if getsNumber {
 		qp.attach()
 	}
-	if k.MovesTo(kernel.StateReset) {
+	if k.MovesTo(driver.StateReset) {
 		defer qp.lockCQs()()
 		qp.discardCompletions()
 		qp.handle.Reset()
@@ -176,8 +176,8 @@ func explainModify(err error, attr *QPAttr, source GID) error {
 }
 
 // record remembers what Endpoint and the data path need of a change.
-func (qp *QP) record(k *kernel.QPAttr, source GID) {
-	if k.MovesTo(kernel.StateReset) {
+func (qp *QP) record(k *driver.QPAttr, source GID) {
+	if k.MovesTo(driver.StateReset) {
 		qp.psn, qp.source = randomPSN(), Optional[GID]{}
 		qp.noReads.Store(false)
 		qp.lastReceive.Store(false)
@@ -185,10 +185,10 @@ func (qp *QP) record(k *kernel.QPAttr, source GID) {
 	if source.Addr.IsValid() {
 		qp.source = Set(source)
 	}
-	qp.port = field(k, kernel.MaskPort, int(k.Port)).Or(qp.port)
-	qp.psn = field(k, kernel.MaskSendPSN, k.SendPSN).Or(qp.psn)
-	qp.qkey = field(k, kernel.MaskQKey, k.QKey).Or(qp.qkey)
-	if k.Mask&kernel.MaskMaxReads != 0 {
+	qp.port = field(k, driver.MaskPort, int(k.Port)).Or(qp.port)
+	qp.psn = field(k, driver.MaskSendPSN, k.SendPSN).Or(qp.psn)
+	qp.qkey = field(k, driver.MaskQKey, k.QKey).Or(qp.qkey)
+	if k.Mask&driver.MaskMaxReads != 0 {
 		qp.noReads.Store(k.MaxReads == 0)
 	}
 	qp.setState(QPState(k.State))
@@ -199,13 +199,13 @@ func (qp *QP) record(k *kernel.QPAttr, source GID) {
 func (qp *QP) Query() (attr QPAttr, err error) {
 	err = qp.change("query", false, func() error {
 		steps, state := transports[qp.config.Type].steps, qp.knownState()
-		mask := kernel.MaskState
+		mask := driver.MaskState
 		for reached, step := range map[QPState]step{StateInit: steps.toInit, StateRTR: steps.toRTR, StateRTS: steps.toRTS} {
 			if state >= reached {
 				mask |= step.needs
 			}
 		}
-		k, err := qp.object.dev.kernel.QueryQP(qp.handle.Handle(), mask)
+		k, err := qp.handle.Query(mask)
 		if err == nil {
 			qp.observe(QPState(k.State))
 			attr = decode(&k)
@@ -256,7 +256,7 @@ func (qp *QP) collect(cs *[]Completion) (done bool, err error) {
 		return false, err
 	}
 	// The event follows the last completion, so it is read before the CQs.
-	done = qp.config.SRQ == nil || state == StateReset || qp.lastReceive.Load() || qp.object.dev.traits.NoLastReceiveEvent
+	done = qp.config.SRQ == nil || state == StateReset || qp.lastReceive.Load() || !qp.object.dev.traits.LastReceiveEvent
 	defer qp.lockCQs()()
 	*cs = append(*cs, qp.takeCompletions()...)
 	if done && qp.sender.outstanding() == 0 && qp.receiver.outstanding() == 0 {

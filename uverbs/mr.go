@@ -8,15 +8,14 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // An MR is registered memory. The memory stays where it is, and is kept from
 // the garbage collector, until the MR is closed.
 type MR struct {
 	object  object
-	handle  kernel.Handle
+	handle  driver.MR
 	current atomic.Pointer[registration]
 	ended   chan struct{} // closed by Close
 	fresh   bool          // it was made with FreshIOVA
@@ -92,7 +91,7 @@ func (pd *PD) CreateMR(cfg MRConfig) (*MR, error) {
 		if err := d.checkAccess(cfg.Access, accessOfMR); err != nil {
 			return nil, err
 		}
-		buf, mapping, err := cfg.memory()
+		buf, mapping, err := cfg.memory(d.host.system())
 		if err != nil {
 			return nil, err
 		}
@@ -102,38 +101,42 @@ func (pd *PD) CreateMR(cfg MRConfig) (*MR, error) {
 			spec.IOVA = freshIOVAs.take(spec.Start, spec.Length)
 		}
 		if err := d.checkIOVA(spec.IOVA, spec.Start, cfg.Access); err != nil {
-			kernel.Unmap(mapping)
+			d.host.system().Unmap(mapping)
 			return nil, err
 		}
-		registered, err := d.kernel.RegisterMR(spec)
+		registered, err := d.provider.RegisterMR(spec)
 		if err != nil {
-			kernel.Unmap(mapping)
+			d.host.system().Unmap(mapping)
 			return nil, d.explainRegister(err, spec)
 		}
-		mr := pd.newMR(registered, spec, buf)
+		mr := pd.newMR(registered, spec)
 		mr.mapping, mr.fresh = mapping, cfg.FreshIOVA
 		mr.object.adopt(&pd.object)
 		return mr, nil
 	}, &pd.object)
 }
 
-func (pd *PD) specFor(buf []byte, access Access) kernel.MRSpec {
-	start := kernel.Address(buf)
-	return kernel.MRSpec{PD: pd.handle.Handle, Start: start, Length: uint64(len(buf)), IOVA: start, Access: kernel.Access(access.complete())}
+func (pd *PD) specFor(buf []byte, access Access) driver.MRSpec {
+	start := addressOf(buf)
+	return driver.MRSpec{
+		PD: pd.handle, Start: start, Length: uint64(len(buf)), Memory: buf,
+		IOVA: start, Access: driver.Access(access.complete()),
+	}
 }
 
-func (pd *PD) newMR(registered kernel.MR, spec kernel.MRSpec, buf []byte) *MR {
-	mr := &MR{handle: registered.Handle, ended: make(chan struct{})}
+func (pd *PD) newMR(registered driver.MR, spec driver.MRSpec) *MR {
+	mr := &MR{handle: registered, ended: make(chan struct{})}
 	mr.object = pd.object.dev.newObject(mr, rankMR)
-	mr.become(pd, registered, spec, buf)
+	mr.become(pd, spec)
 	return mr
 }
 
 // become starts a new registration, which ends the one before.
-func (mr *MR) become(pd *PD, registered kernel.MR, spec kernel.MRSpec, buf []byte) {
+func (mr *MR) become(pd *PD, spec driver.MRSpec) {
+	lkey, rkey := mr.handle.Keys()
 	r := &registration{
 		addr: spec.IOVA, size: int(spec.Length), access: Access(spec.Access),
-		lkey: registered.LKey, rkey: RemoteKey(registered.RKey), bytes: buf,
+		lkey: lkey, rkey: RemoteKey(rkey), bytes: spec.Memory,
 	}
 	r.unmapping = &mr.unmapping
 	r.pd.Store(pd)
@@ -216,14 +219,14 @@ func (mr *MR) reregister(change MRChange) error {
 	} else if mr.fresh {
 		spec.IOVA = freshIOVAs.take(spec.Start, spec.Length)
 	}
-	registered, err := d.kernel.ReregisterMR(mr.handle, change.parts(), spec)
+	err := mr.handle.Reregister(change.parts(), spec)
 	if errors.Is(err, syscall.EACCES) {
 		return explainf(ErrNotSupported, err, "the memory was pinned read-only, and cannot gain a right to write; register it anew")
 	}
 	if err != nil {
 		return d.explainRegister(err, spec)
 	}
-	mr.become(pd, registered, spec, buf)
+	mr.become(pd, spec)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	mr.object.setParents([]*object{&pd.object})
@@ -244,15 +247,15 @@ func (c MRChange) check(old *registration, mapped bool) error {
 	return nil
 }
 
-func (c MRChange) parts() (parts kernel.MRChanges) {
+func (c MRChange) parts() (parts driver.MRChanges) {
 	if c.Access.present {
-		parts |= kernel.ChangeAccess
+		parts |= driver.ChangeAccess
 	}
 	if c.PD != nil {
-		parts |= kernel.ChangePD
+		parts |= driver.ChangePD
 	}
 	if c.Buffer != nil {
-		parts |= kernel.ChangeMemory
+		parts |= driver.ChangeMemory
 	}
 	return parts
 }
@@ -269,11 +272,13 @@ func (mr *MR) Prefetch(offset, length int) error {
 		if err := cmp.Or(d.require(FeatureOnDemand), section.check(pd, AccessOnDemand)); err != nil || length == 0 {
 			return err
 		}
-		var ranges []abi.SGE
+		var ranges []driver.SGE
 		for done := 0; done < length; done += step {
-			ranges = append(ranges, abi.SGE{Addr: r.addr + uint64(offset+done), Length: uint32(min(step, length-done)), LKey: r.lkey})
+			ranges = append(ranges, driver.SGE{
+				Addr: r.addr + uint64(offset+done), Len: uint32(min(step, length-done)), Key: r.lkey,
+			})
 		}
-		return d.kernel.Prefetch(pd.handle.Handle, r.access&AccessLocalWrite != 0, ranges)
+		return mr.handle.Prefetch(pd.handle, r.access&AccessLocalWrite != 0, ranges)
 	})
 }
 
@@ -290,7 +295,7 @@ func (mr *MR) destroy() error {
 	mr.mu.Lock()
 	defer mr.mu.Unlock()
 	r := mr.current.Load()
-	err := destroyed(mr.object.dev.kernel.DestroyMR(mr.handle))
+	err := destroyed(mr.handle.Destroy())
 	if errors.Is(err, syscall.EINVAL) && r.access&AccessBind != 0 {
 		return explainf(ErrBusy, err, "a memory window is bound to it; invalidate or close the window first")
 	}
@@ -302,7 +307,7 @@ func (mr *MR) destroy() error {
 	mr.unmapping.Unlock()
 	// A closed MR does not keep the memory from the garbage collector.
 	mr.current.Store(&registration{addr: r.addr, size: r.size, lkey: r.lkey, rkey: r.rkey, access: r.access})
-	kernel.Unmap(mr.mapping)
+	mr.object.dev.host.system().Unmap(mr.mapping)
 	mr.mapping = nil
 	close(mr.ended)
 	return nil

@@ -3,10 +3,9 @@ package uverbs
 import (
 	"errors"
 	"io"
-	"net"
 	"net/netip"
 
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // MulticastQP is the [Dest.QP] of a datagram to a group.
@@ -21,7 +20,6 @@ type membership io.Closer
 // group to this port; package rdmacm arranges both.
 func (qp *QP) Join(group Path) error {
 	return qp.change("join group", false, func() error {
-		d := qp.object.dev
 		key, err := qp.groupOf(group)
 		if _, joined := qp.groups[key]; err != nil || joined {
 			return err
@@ -30,11 +28,11 @@ func (qp *QP) Join(group Path) error {
 		if err != nil {
 			return err
 		}
-		if err := d.kernel.AttachMulticast(qp.handle.Handle(), key); err != nil {
+		if err := qp.handle.AttachMulticast(key); err != nil {
 			return errors.Join(err, leaveIP(member))
 		}
 		if qp.groups == nil {
-			qp.groups = map[kernel.Group]membership{}
+			qp.groups = map[driver.Group]membership{}
 		}
 		qp.groups[key] = member
 		return nil
@@ -55,10 +53,10 @@ func (qp *QP) Leave(group Path) error {
 	})
 }
 
-func (qp *QP) groupOf(group Path) (kernel.Group, error) {
+func (qp *QP) groupOf(group Path) (driver.Group, error) {
 	const firstMulticastLID, permissiveLID = 0xc000, 0xffff
 	d := qp.object.dev
-	key := kernel.Group{GID: group.GID.As16(), LID: group.LID}
+	key := driver.Group{GID: group.GID.As16(), LID: group.LID}
 	switch {
 	case qp.config.Type != UD:
 		return key, faultf(ErrInvalid, "only a UD QP can join a group")
@@ -70,8 +68,7 @@ func (qp *QP) groupOf(group Path) (kernel.Group, error) {
 	return key, d.require(FeatureMulticast)
 }
 
-// joinIP joins the group on the interface of the QP's address, through a socket
-// that is never read.
+// joinIP joins the group on the interface of the QP's address.
 func (qp *QP) joinIP(group netip.Addr) (member membership, err error) {
 	d := qp.object.dev
 	if d.links[qp.port-1].layer != LinkEthernet {
@@ -81,19 +78,10 @@ func (qp *QP) joinIP(group netip.Addr) (member membership, err error) {
 	if err != nil {
 		return nil, err
 	}
-	iface, err := net.InterfaceByIndex(source.Interface)
-	if err != nil {
-		return nil, explainf(ErrUnreachable, err, "the port's network interface is not in this network namespace")
+	if member, err = d.host.system().JoinGroup(source.Interface, group); err != nil {
+		return nil, explainf(ErrUnreachable, err, "the network interface of %s cannot join the IP group", source.Addr)
 	}
-	network := "udp6"
-	if group.Is4() {
-		network = "udp4"
-	}
-	conn, err := net.ListenMulticastUDP(network, iface, &net.UDPAddr{IP: group.AsSlice()})
-	if err != nil {
-		return nil, err
-	}
-	return conn, nil
+	return member, nil
 }
 
 func leaveIP(member membership) error {
@@ -103,8 +91,8 @@ func leaveIP(member membership) error {
 	return member.Close()
 }
 
-func (qp *QP) leave(key kernel.Group) error {
-	if err := destroyed(qp.object.dev.kernel.DetachMulticast(qp.handle.Handle(), key)); err != nil {
+func (qp *QP) leave(key driver.Group) error {
+	if err := destroyed(qp.handle.DetachMulticast(key)); err != nil {
 		return err
 	}
 	member := qp.groups[key]

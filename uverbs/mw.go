@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // An MWType says how a window is revoked.
@@ -15,12 +14,12 @@ type MWType uint8
 const (
 	// MWType1 serves every QP of its PD. Binding it again revokes the old
 	// key, and binding it to an empty section revokes it altogether.
-	MWType1 = MWType(kernel.MWType1)
+	MWType1 = MWType(driver.MWType1)
 
 	// MWType2 serves only the QP that bound it, and must be invalidated, by
 	// [Batch.Invalidate] or the peer's [Batch.SendInvalidate], before it is
 	// bound again.
-	MWType2 = MWType(kernel.MWType2)
+	MWType2 = MWType(driver.MWType2)
 )
 
 // An MW is a memory window: a key to part of an MR that can be granted and
@@ -32,7 +31,7 @@ const (
 // recurs over the same addresses.
 type MW struct {
 	object object
-	handle kernel.Handle
+	handle driver.MW
 	kind   MWType
 	key    atomic.Uint32      // the newest
 	pd     atomic.Pointer[PD] // nil once closed
@@ -45,12 +44,12 @@ func (pd *PD) AllocMW(kind MWType) (*MW, error) {
 		if err := cmp.Or(d.require(FeatureWindows), inRange("the MWType", int(kind), int(MWType1), int(MWType2))); err != nil {
 			return nil, err
 		}
-		made, err := d.provider.AllocMW(pd.handle, kernel.MWType(kind))
+		made, err := d.provider.AllocMW(pd.handle, driver.MWType(kind))
 		if err != nil {
 			return nil, err
 		}
-		mw := &MW{handle: made.Handle, kind: kind}
-		mw.key.Store(made.RKey)
+		mw := &MW{handle: made, kind: kind}
+		mw.key.Store(made.RKey())
 		mw.pd.Store(pd)
 		mw.object = d.newObject(mw, rankMW)
 		mw.object.adopt(&pd.object)
@@ -65,11 +64,8 @@ func (mw *MW) String() string { return fmt.Sprintf("%s MW #%d", mw.object.dev, m
 func (mw *MW) Close() error { return mw.object.close() }
 
 func (mw *MW) destroy() error {
-	if err := destroyed(mw.object.dev.kernel.DestroyMW(mw.handle)); err != nil {
+	if err := destroyed(mw.handle.Destroy()); err != nil {
 		return err
-	}
-	if keeper, ok := mw.object.dev.provider.(driver.WindowKeeper); ok {
-		keeper.ForgetMW(mw.key.Load())
 	}
 	mw.pd.Store(nil)
 	return nil
@@ -98,7 +94,7 @@ func (b Batch) Bind(id uint64, mw *MW, section Local, access Access, flags Flags
 	// The low byte of a key is the owner's to choose.
 	const tag = 0xff
 	old := mw.key.Load()
-	r.Bind = driver.BindSpec{Type: kernel.MWType(mw.kind), OldKey: old, NewKey: old&^tag | (old+1)&tag, Access: kernel.Access(access)}
+	r.Bind = driver.BindSpec{Type: driver.MWType(mw.kind), OldKey: old, NewKey: old&^tag | (old+1)&tag, Access: driver.Access(access)}
 	if section.length > 0 {
 		sge := section.sge()
 		r.Bind.Addr, r.Bind.Len, r.Bind.LocalKey = sge.Addr, uint64(section.length), sge.Key

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // A rank orders the kinds of object so that each comes before all that it can
@@ -58,7 +58,7 @@ type object struct {
 	dev    *Device
 	self   resource
 	rank   rank
-	cookie kernel.Cookie // never reused
+	cookie driver.Cookie // never reused
 
 	state      lifeState
 	calls      int
@@ -68,7 +68,7 @@ type object struct {
 
 // newObject prepares an object, which adopt brings to life.
 func (d *Device) newObject(self resource, r rank) object {
-	return object{dev: d, self: self, rank: r, cookie: kernel.Cookie(d.cookies.Add(1))}
+	return object{dev: d, self: self, rank: r, cookie: driver.Cookie(d.cookies.Add(1))}
 }
 
 // adopt roots o in its device. The caller has entered its parents.
@@ -241,7 +241,7 @@ func inClosingOrder(objects []*object) []*object {
 }
 
 // find returns the object that an event is about, or nil if it has been closed.
-func (d *Device) find(cookie kernel.Cookie) resource {
+func (d *Device) find(cookie driver.Cookie) resource {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if o := d.objects[cookie]; o != nil {

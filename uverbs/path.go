@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 const (
@@ -40,7 +40,7 @@ type Path struct {
 }
 
 // resolve completes a path. source is valid if the path has a GID.
-func (d *Device) resolve(p Path) (path kernel.Path, source GID, err error) {
+func (d *Device) resolve(p Path) (path driver.Path, source GID, err error) {
 	if err := cmp.Or(
 		inRange("Port", p.Port, 0, d.attr.Ports),
 		inRange("FlowLabel", int(p.FlowLabel), 0, maxFlowLabel),
@@ -49,7 +49,7 @@ func (d *Device) resolve(p Path) (path kernel.Path, source GID, err error) {
 	); err != nil {
 		return path, source, err
 	}
-	path = kernel.Path{Port: uint8(p.Port), LID: p.LID, SL: p.ServiceLevel, PathBits: p.PathBits, StaticRate: p.StaticRate}
+	path = driver.Path{Port: uint8(p.Port), LID: p.LID, SL: p.ServiceLevel, PathBits: p.PathBits, StaticRate: p.StaticRate}
 	if !p.GID.IsValid() {
 		if p.Port == 0 {
 			path.Port = uint8(d.defaultPort())
@@ -63,12 +63,12 @@ func (d *Device) resolve(p Path) (path kernel.Path, source GID, err error) {
 	}
 	source, err = d.chooseSource(sourceWish{p.Port, p.Source, p.GIDIndex, p.GID})
 	path.Global, path.GID = true, p.GID.As16()
-	path.Port, path.SourceIndex, path.SourceType = uint8(source.Port), uint8(source.Index), uint32(source.Type)
+	path.Port, path.SourceIndex, path.SourceType = uint8(source.Port), uint8(source.Index), driver.GIDType(source.Type)
 	path.FlowLabel, path.TrafficClass, path.HopLimit = p.FlowLabel, p.TrafficClass, cmp.Or(p.HopLimit, defaultHopLimit)
 	return path, source, err
 }
 
-func pathOf(k kernel.Path) Path {
+func pathOf(k driver.Path) Path {
 	p := Path{LID: k.LID, Port: int(k.Port), ServiceLevel: k.SL, PathBits: k.PathBits, StaticRate: k.StaticRate}
 	if k.Global {
 		p.GID, p.GIDIndex = addrOf(k.GID), Set(int(k.SourceIndex))

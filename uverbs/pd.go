@@ -36,4 +36,4 @@ func (pd *PD) String() string { return fmt.Sprintf("%s PD #%d", pd.object.dev, p
 // Close destroys the domain, once all that was made from it is closed.
 func (pd *PD) Close() error { return pd.object.close() }
 
-func (pd *PD) destroy() error { return destroyed(pd.object.dev.kernel.DestroyPD(pd.handle.Handle)) }
+func (pd *PD) destroy() error { return destroyed(pd.handle.Destroy()) }

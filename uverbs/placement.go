@@ -5,7 +5,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // A Placement says where an MR's own memory comes from.
@@ -28,7 +28,7 @@ var errEmptyMemory = faultf(ErrInvalid, "memory of length zero cannot be registe
 
 // memory returns the bytes to register, and the mapping that holds them if one
 // was made.
-func (c MRConfig) memory() (buf, mapping []byte, err error) {
+func (c MRConfig) memory(host driver.HostMemory) (buf, mapping []byte, err error) {
 	page := os.Getpagesize()
 	iova, placed := c.IOVA.Get()
 	lead := int(iova % uint64(page))
@@ -40,7 +40,7 @@ func (c MRConfig) memory() (buf, mapping []byte, err error) {
 	case iova+uint64(max(c.Size, len(c.Buffer), 1)-1) < iova:
 		return nil, nil, faultf(ErrOutOfRange, "%d bytes at IOVA %#x do not fit the address space", max(c.Size, len(c.Buffer)), iova)
 	case c.Buffer == nil:
-		return allocate(c.Size, lead, placed, c.Placement)
+		return allocate(host, c.Size, lead, placed, c.Placement)
 	case c.Size != 0 || c.Placement != OnHeap:
 		return nil, nil, faultf(ErrInvalid, "Buffer excludes Size and Placement")
 	case placed && lead != pageOffset(c.Buffer):
@@ -49,20 +49,20 @@ func (c MRConfig) memory() (buf, mapping []byte, err error) {
 	return c.Buffer, nil, nil
 }
 
-func pageOffset(b []byte) int { return int(kernel.Address(b) % uint64(os.Getpagesize())) }
+func pageOffset(b []byte) int { return int(addressOf(b) % uint64(os.Getpagesize())) }
 
 // allocate returns size bytes. If placed, they start lead bytes into a page.
-func allocate(size, lead int, placed bool, where Placement) (buf, mapping []byte, err error) {
-	if err := checkSize(size); err != nil {
+func allocate(host driver.HostMemory, size, lead int, placed bool, where Placement) (buf, mapping []byte, err error) {
+	if err := checkSize(host, size); err != nil {
 		return nil, nil, err
 	}
 	switch where {
 	case OnHeap:
 		return allocateOnHeap(size, lead, placed), nil, nil
 	case OffHeap:
-		mapping, err = kernel.MapAnonymous(lead + size)
+		mapping, err = host.Map(lead + size)
 	case HugePages:
-		mapping, err = mapHuge(lead + size)
+		mapping, err = mapHuge(host, lead+size)
 	default:
 		err = faultf(ErrInvalid, "Placement %d is unknown", where)
 	}
@@ -73,13 +73,13 @@ func allocate(size, lead int, placed bool, where Placement) (buf, mapping []byte
 }
 
 // checkSize refuses a size at which the Go runtime would end the process.
-func checkSize(size int) error {
+func checkSize(host driver.HostMemory, size int) error {
 	const alwaysFits = 64 << 20
 	if size < 0 {
 		return inRange("Size", size, 1, 0)
 	}
 	if size > alwaysFits {
-		if total := kernel.MemoryBytes(); total != 0 && uint64(size) > total {
+		if total := host.MemoryBytes(); total != 0 && uint64(size) > total {
 			return explainf(ErrInvalid, syscall.ENOMEM, "Size is %d bytes, and the machine has %d", size, total)
 		}
 	}
@@ -104,12 +104,12 @@ const cacheLine = 64
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
-func mapHuge(size int) ([]byte, error) {
-	page := kernel.HugePageSize()
+func mapHuge(host driver.HostMemory, size int) ([]byte, error) {
+	page := host.HugePageSize()
 	if page == 0 {
 		return nil, faultf(ErrNotSupported, "the kernel has no huge pages")
 	}
-	mapping, err := kernel.MapHuge(roundUp(size, page))
+	mapping, err := host.MapHuge(roundUp(size, page))
 	if errors.Is(err, syscall.ENOMEM) {
 		return nil, faultf(err, "the kernel's pool lacks %d free huge pages of %d KiB; raise the sysctl vm.nr_hugepages", roundUp(size, page)/page, page>>10)
 	}
@@ -117,7 +117,7 @@ func mapHuge(size int) ([]byte, error) {
 }
 
 // explainRegister words the kernel's refusal to register memory.
-func (d *Device) explainRegister(err error, spec kernel.MRSpec) error {
+func (d *Device) explainRegister(err error, spec driver.MRSpec) error {
 	switch {
 	case errors.Is(err, syscall.EFAULT) && Access(spec.Access)&AccessLocalWrite != 0:
 		return explainf(ErrInvalid, err, "the memory is not all mapped and writable, or is a shared mapping of a file on disk; register read-only memory without any write access")
@@ -129,22 +129,22 @@ func (d *Device) explainRegister(err error, spec kernel.MRSpec) error {
 		return explainf(ErrInvalid, err, "the memory has %d bytes, and the limit is %d", spec.Length, d.attr.MaxMRSize)
 	}
 	// The first and the last page count whole.
-	return explainMemlock(err, spec.Length, 2*uint64(os.Getpagesize()))
+	return d.explainMemlock(err, spec.Length, 2*uint64(os.Getpagesize()))
 }
 
 // explainMemlock blames the limit on locked memory for err, if pinning so many
 // bytes, plus at most slack, can have exceeded it.
-func explainMemlock(err error, asked, slack uint64) error {
+func (d *Device) explainMemlock(err error, asked, slack uint64) error {
 	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) {
 		return err
 	}
-	limit, limited := kernel.MemlockLimit()
-	pinned := kernel.PinnedBytes()
+	memlock := d.host.system().Memlock()
+	limit, limited, pinned := memlock.Limit, memlock.Limited, memlock.Pinned
 	verdict := "exceed"
 	if pinned+asked+slack <= limit {
 		// The device may pin more than was reckoned, or another thread has just unpinned.
 		verdict = "have probably hit"
-		limited = limited && !kernel.MayExceedMemlock()
+		limited = limited && !memlock.Exempt
 	}
 	if !limited {
 		return err

@@ -1,13 +1,6 @@
 package uverbs
 
-import (
-	"cmp"
-	"math"
-
-	"github.com/goverbs/goverbs/internal/ibta"
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
-)
+import "github.com/goverbs/goverbs/internal/driver"
 
 // A PortState says whether a port can carry traffic.
 type PortState uint8
@@ -15,10 +8,10 @@ type PortState uint8
 // The states. An InfiniBand port stays in PortInit until a subnet manager has
 // configured it.
 const (
-	PortDown   PortState = abi.PortDown
-	PortInit   PortState = abi.PortInit
-	PortArmed  PortState = abi.PortArmed
-	PortActive PortState = abi.PortActive
+	PortDown   = PortState(driver.PortDown)
+	PortInit   = PortState(driver.PortInit)
+	PortArmed  = PortState(driver.PortArmed)
+	PortActive = PortState(driver.PortActive)
 )
 
 // String returns the state in lower case.
@@ -31,9 +24,9 @@ type LinkLayer uint8
 
 // The link layers. EFA's is LinkOther.
 const (
-	LinkOther      = LinkLayer(kernel.LinkUnspecified)
-	LinkInfiniBand = LinkLayer(kernel.LinkInfiniBand)
-	LinkEthernet   = LinkLayer(kernel.LinkEthernet)
+	LinkOther      = LinkLayer(driver.LinkUnspecified)
+	LinkInfiniBand = LinkLayer(driver.LinkInfiniBand)
+	LinkEthernet   = LinkLayer(driver.LinkEthernet)
 )
 
 // String returns the name of the link layer.
@@ -67,12 +60,12 @@ type link struct {
 
 func (d *Device) learnLinks() error {
 	for number := 1; number <= d.attr.Ports; number++ {
-		attr, err := d.kernel.QueryPort(uint8(number))
+		attr, err := d.provider.QueryPort(uint8(number))
 		if err != nil {
 			return err
 		}
-		layer := LinkLayer(attr.LegacyResp.LinkLayer)
-		d.links = append(d.links, link{layer, layer != LinkInfiniBand || attr.LegacyResp.Flags&abi.PortFlagGRHRequired != 0})
+		layer := LinkLayer(attr.LinkLayer)
+		d.links = append(d.links, link{layer, layer != LinkInfiniBand || attr.GRHRequired})
 	}
 	return nil
 }
@@ -86,23 +79,13 @@ func (d *Device) queryPort(number int) (Port, error) {
 	if err := inRange("Port", number, 1, d.attr.Ports); err != nil {
 		return Port{}, err
 	}
-	attr, err := d.kernel.QueryPort(uint8(number))
-	a := &attr.LegacyResp
+	a, err := d.provider.QueryPort(uint8(number))
 	return Port{
 		Number: number, State: PortState(a.State), LinkLayer: LinkLayer(a.LinkLayer),
-		MTU: ibta.MTUCode(a.ActiveMTU).Bytes(), MaxMTU: ibta.MTUCode(a.MaxMTU).Bytes(),
-		MaxMessageSize: int(min(a.MaxMsgSz, math.MaxInt32)),
-		BitsPerSecond:  linkRate(a.ActiveWidth, cmp.Or(attr.ActiveSpeedEx, uint32(a.ActiveSpeed))),
-		LID:            a.LID, SubnetManagerLID: a.SMLID, LMC: a.LMC,
-		GIDTableSize: int(a.GIDTblLen), PKeyTableSize: int(a.PKeyTblLen),
+		MTU: a.MTU, MaxMTU: a.MaxMTU, MaxMessageSize: a.MaxMessageSize, BitsPerSecond: a.BitsPerSecond,
+		LID: a.LID, SubnetManagerLID: a.SubnetManagerLID, LMC: a.LMC,
+		GIDTableSize: a.GIDTableSize, PKeyTableSize: a.PKeyTableSize,
 	}, err
-}
-
-// linkRate multiplies the lanes by the rate of one, both given as codes.
-func linkRate(width uint8, speed uint32) uint64 {
-	lanes := map[uint8]uint64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
-	rates := map[uint32]uint64{1: 2.5e9, 2: 5e9, 4: 10e9, 8: 10e9, 16: 14e9, 32: 25e9, 64: 50e9, 128: 100e9, 256: 200e9}
-	return lanes[width] * rates[speed]
 }
 
 // activePort returns the first active port, or else port 1.
@@ -134,7 +117,7 @@ func (d *Device) PKeys(port int) ([]PKey, error) {
 		keys := make([]PKey, p.PKeyTableSize)
 		for i := 0; err == nil && i < len(keys); i++ {
 			var key uint16
-			key, err = kernel.PKey(d.info.Name, uint8(port), i)
+			key, err = d.provider.QueryPKey(uint8(port), i)
 			keys[i] = PKey(key)
 		}
 		return keys, err

@@ -11,8 +11,6 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/llq"
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A QP is a queue pair: a send queue, a receive queue and the state of a
@@ -37,7 +35,7 @@ type QP struct {
 	psn      uint32
 	qkey     uint32
 	source   Optional[GID] // once it has been chosen
-	groups   map[kernel.Group]membership
+	groups   map[driver.Group]membership
 }
 
 // CreateQP creates a queue pair in [StateInit], where it takes receives.
@@ -99,27 +97,23 @@ func randomPSN() uint32 { return rand.Uint32() & max24 }
 func (qp *QP) spec(port Port, domain *XRCDomain) driver.QPSpec {
 	c := &qp.config
 	spec := driver.QPSpec{
-		Type: driver.QPType(c.Type), Link: kernel.LinkLayer(port.LinkLayer), DCKey: c.DCKey, MaxTSOHeader: c.MaxTSOHeader,
-		Kernel: kernel.QPSpec{
-			Type: transports[c.Type].kernel, Cookie: qp.object.cookie,
-			PD: kernel.NoHandle, XRCD: kernel.NoHandle, SendCQ: kernel.NoHandle, RecvCQ: kernel.NoHandle, SRQ: kernel.NoHandle,
-			Cap: abi.QPCap{
-				MaxSendWR: uint32(c.SendDepth), MaxRecvWR: uint32(c.RecvDepth),
-				MaxSendSGE: uint32(c.MaxSendSGE), MaxRecvSGE: uint32(c.MaxRecvSGE), MaxInlineData: uint32(c.MaxInline),
-			},
+		Type: driver.QPType(c.Type), Cookie: qp.object.cookie, Link: driver.LinkLayer(port.LinkLayer),
+		DCKey: c.DCKey, MaxTSOHeader: c.MaxTSOHeader,
+		Cap: driver.QPCap{
+			MaxSendWR: uint32(c.SendDepth), MaxRecvWR: uint32(c.RecvDepth),
+			MaxSendSGE: uint32(c.MaxSendSGE), MaxRecvSGE: uint32(c.MaxRecvSGE), MaxInlineData: uint32(c.MaxInline),
 		},
 	}
 	if domain != nil {
-		spec.Kernel.XRCD = domain.handle
+		spec.XRCD = domain.handle
 		return spec
 	}
-	spec.PD, spec.Kernel.PD = qp.pd.handle, qp.pd.handle.Handle
-	spec.SendCQ, spec.Kernel.SendCQ = c.SendCQ.ring, c.SendCQ.ring.Handle()
+	spec.PD, spec.SendCQ = qp.pd.handle, c.SendCQ.ring
 	if c.Type != XRCSend {
-		spec.RecvCQ, spec.Kernel.RecvCQ = c.RecvCQ.ring, c.RecvCQ.ring.Handle()
+		spec.RecvCQ = c.RecvCQ.ring
 	}
 	if c.SRQ != nil {
-		spec.SRQ, spec.Kernel.SRQ = c.SRQ.handle, c.SRQ.handle.Handle()
+		spec.SRQ = c.SRQ.handle
 	}
 	return spec
 }
@@ -204,6 +198,7 @@ func (qp *QP) handleEvent(kind EventType) {
 		if qp.config.Type == DCTarget || qp.config.RecvCQ == nil {
 			return // a target outlives the faults of its initiators
 		}
+		qp.handle.Failed()
 		for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {
 			cq.waiters.raiseAlarm(qp, failure("wait", qp, faultf(ErrQPFailed, "the device moved it to the error state: %s", kind)))
 		}
@@ -246,13 +241,13 @@ func (qp *QP) destroyHandle() error {
 	send := &qp.sender
 	if t := send.lock.TryLock(); t != 0 {
 		defer send.unlock(t)
-	} else if qp.holdsWindow() {
-		return errHoldsWindow
+	} else if err := qp.busy(); err != nil {
+		return err
 	} else {
 		send.shut()
 	}
-	if qp.holdsWindow() { // only now can no Bind follow
-		return errHoldsWindow
+	if err := qp.busy(); err != nil { // Only now can no Bind follow.
+		return err
 	}
 	return qp.receiver.lock.ShutAfter(func() error {
 		if err := qp.leaveAll(); err != nil {
@@ -271,12 +266,12 @@ func (qp *QP) shutQueues() {
 	qp.receiver.lock.Retire()
 }
 
-var errHoldsWindow = explainf(ErrBusy, syscall.EBUSY,
-	"a memory window of type 2 that it bound may still be valid; close the window first, or invalidate it and await the completion")
-
-func (qp *QP) holdsWindow() bool {
-	holder, ok := qp.handle.(driver.WindowHolder)
-	return ok && holder.HoldsWindow()
+// busy is the provider's reason not to destroy the QP now, if it has one.
+func (qp *QP) busy() error {
+	if reason := qp.handle.Busy(); reason != nil {
+		return explainf(ErrBusy, syscall.EBUSY, "%s", reason)
+	}
+	return nil
 }
 
 // takeCompletions removes the QP's completions from its CQs, which are locked.

@@ -5,8 +5,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/ibta"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 const maxRetries = 7
@@ -53,12 +53,12 @@ type QPAttr struct {
 
 // An encoder turns a QPAttr into the kernel's form. Its first error is sticky.
 type encoder struct {
-	attr kernel.QPAttr
+	attr driver.QPAttr
 	err  error
 }
 
 // number stores a field that is present, if it lies between zero and most.
-func number[From ~int | ~uint32, To ~uint8 | ~uint16 | ~uint32](e *encoder, bit kernel.QPMask, from Optional[From], to *To, most int) {
+func number[From ~int | ~uint32, To ~uint8 | ~uint16 | ~uint32](e *encoder, bit driver.QPMask, from Optional[From], to *To, most int) {
 	if from.present {
 		e.attr.Mask |= bit
 		e.err = cmp.Or(e.err, inRange(maskNames[bit], int(from.value), 0, most))
@@ -67,7 +67,7 @@ func number[From ~int | ~uint32, To ~uint8 | ~uint16 | ~uint32](e *encoder, bit 
 }
 
 // timer stores a duration that is present, if it has a code.
-func timer[Code any](e *encoder, bit kernel.QPMask, from Optional[time.Duration], to *Code, encode func(time.Duration) (Code, bool), longest time.Duration) {
+func timer[Code any](e *encoder, bit driver.QPMask, from Optional[time.Duration], to *Code, encode func(time.Duration) (Code, bool), longest time.Duration) {
 	if !from.present {
 		return
 	}
@@ -79,24 +79,24 @@ func timer[Code any](e *encoder, bit kernel.QPMask, from Optional[time.Duration]
 }
 
 // encode does all but the state, the path and the MTU, which need the port.
-func (d *Device) encode(a *QPAttr) (kernel.QPAttr, error) {
+func (d *Device) encode(a *QPAttr) (driver.QPAttr, error) {
 	var e encoder
 	k := &e.attr
-	number(&e, kernel.MaskPort, a.Port, &k.Port, d.attr.Ports)
-	number(&e, kernel.MaskPKeyIndex, a.PKeyIndex, &k.PKeyIndex, math.MaxUint16)
-	number(&e, kernel.MaskDestQP, a.PeerQP, &k.DestQP, max24)
-	number(&e, kernel.MaskSendPSN, a.SendPSN, &k.SendPSN, max24)
-	number(&e, kernel.MaskRecvPSN, a.RecvPSN, &k.RecvPSN, max24)
-	number(&e, kernel.MaskMaxReads, a.MaxReads, &k.MaxReads, d.attr.MaxReads)
-	number(&e, kernel.MaskMaxInboundReads, a.MaxInboundReads, &k.MaxInboundReads, d.attr.MaxInboundReads)
-	number(&e, kernel.MaskRetries, a.Retries, &k.Retries, maxRetries)
-	number(&e, kernel.MaskRNRRetries, a.RNRRetries, &k.RNRRetries, maxRetries)
-	timer(&e, kernel.MaskTimeout, a.AckTimeout, &k.Timeout, ibta.EncodeTimeout, ibta.LongestTimeout.Duration())
-	timer(&e, kernel.MaskRNRDelay, a.RNRDelay, &k.RNRDelay, ibta.EncodeRNR, ibta.LongestRNR.Duration())
-	k.QKey, k.Access = a.QKey.value, kernel.Access(a.Access.value)
-	for bit, present := range map[kernel.QPMask]bool{
-		kernel.MaskQKey: a.QKey.present, kernel.MaskAccess: a.Access.present, kernel.MaskPath: a.Path.present,
-		kernel.MaskMTU: a.MTU.present, kernel.MaskNotifyDrained: a.NotifyDrained,
+	number(&e, driver.MaskPort, a.Port, &k.Port, d.attr.Ports)
+	number(&e, driver.MaskPKeyIndex, a.PKeyIndex, &k.PKeyIndex, math.MaxUint16)
+	number(&e, driver.MaskDestQP, a.PeerQP, &k.DestQP, max24)
+	number(&e, driver.MaskSendPSN, a.SendPSN, &k.SendPSN, max24)
+	number(&e, driver.MaskRecvPSN, a.RecvPSN, &k.RecvPSN, max24)
+	number(&e, driver.MaskMaxReads, a.MaxReads, &k.MaxReads, d.attr.MaxReads)
+	number(&e, driver.MaskMaxInboundReads, a.MaxInboundReads, &k.MaxInboundReads, d.attr.MaxInboundReads)
+	number(&e, driver.MaskRetries, a.Retries, &k.Retries, maxRetries)
+	number(&e, driver.MaskRNRRetries, a.RNRRetries, &k.RNRRetries, maxRetries)
+	timer(&e, driver.MaskTimeout, a.AckTimeout, &k.Timeout, ibta.EncodeTimeout, ibta.LongestTimeout.Duration())
+	timer(&e, driver.MaskRNRDelay, a.RNRDelay, &k.RNRDelay, ibta.EncodeRNR, ibta.LongestRNR.Duration())
+	k.QKey, k.Access = a.QKey.value, driver.Access(a.Access.value)
+	for bit, present := range map[driver.QPMask]bool{
+		driver.MaskQKey: a.QKey.present, driver.MaskAccess: a.Access.present, driver.MaskPath: a.Path.present,
+		driver.MaskMTU: a.MTU.present, driver.MaskNotifyDrained: a.NotifyDrained,
 	} {
 		if present {
 			k.Mask |= bit
@@ -108,30 +108,30 @@ func (d *Device) encode(a *QPAttr) (kernel.QPAttr, error) {
 }
 
 // field returns a value that is present if the mask has its bit.
-func field[T any](k *kernel.QPAttr, bit kernel.QPMask, value T) Optional[T] {
+func field[T any](k *driver.QPAttr, bit driver.QPMask, value T) Optional[T] {
 	if k.Mask&bit == 0 {
 		return Optional[T]{}
 	}
 	return Set(value)
 }
 
-func decode(k *kernel.QPAttr) QPAttr {
+func decode(k *driver.QPAttr) QPAttr {
 	return QPAttr{
 		State:           Set(QPState(k.State)),
-		Port:            field(k, kernel.MaskPort, int(k.Port)),
-		PKeyIndex:       field(k, kernel.MaskPKeyIndex, int(k.PKeyIndex)),
-		QKey:            field(k, kernel.MaskQKey, k.QKey),
-		Access:          field(k, kernel.MaskAccess, Access(k.Access)),
-		Path:            field(k, kernel.MaskPath, pathOf(k.Path)),
-		MTU:             field(k, kernel.MaskMTU, k.MTU.Bytes()),
-		PeerQP:          field(k, kernel.MaskDestQP, k.DestQP),
-		SendPSN:         field(k, kernel.MaskSendPSN, k.SendPSN),
-		RecvPSN:         field(k, kernel.MaskRecvPSN, k.RecvPSN),
-		MaxReads:        field(k, kernel.MaskMaxReads, int(k.MaxReads)),
-		MaxInboundReads: field(k, kernel.MaskMaxInboundReads, int(k.MaxInboundReads)),
-		AckTimeout:      field(k, kernel.MaskTimeout, k.Timeout.Duration()),
-		Retries:         field(k, kernel.MaskRetries, int(k.Retries)),
-		RNRDelay:        field(k, kernel.MaskRNRDelay, k.RNRDelay.Duration()),
-		RNRRetries:      field(k, kernel.MaskRNRRetries, int(k.RNRRetries)),
+		Port:            field(k, driver.MaskPort, int(k.Port)),
+		PKeyIndex:       field(k, driver.MaskPKeyIndex, int(k.PKeyIndex)),
+		QKey:            field(k, driver.MaskQKey, k.QKey),
+		Access:          field(k, driver.MaskAccess, Access(k.Access)),
+		Path:            field(k, driver.MaskPath, pathOf(k.Path)),
+		MTU:             field(k, driver.MaskMTU, k.MTU.Bytes()),
+		PeerQP:          field(k, driver.MaskDestQP, k.DestQP),
+		SendPSN:         field(k, driver.MaskSendPSN, k.SendPSN),
+		RecvPSN:         field(k, driver.MaskRecvPSN, k.RecvPSN),
+		MaxReads:        field(k, driver.MaskMaxReads, int(k.MaxReads)),
+		MaxInboundReads: field(k, driver.MaskMaxInboundReads, int(k.MaxInboundReads)),
+		AckTimeout:      field(k, driver.MaskTimeout, k.Timeout.Duration()),
+		Retries:         field(k, driver.MaskRetries, int(k.Retries)),
+		RNRDelay:        field(k, driver.MaskRNRDelay, k.RNRDelay.Duration()),
+		RNRRetries:      field(k, driver.MaskRNRRetries, int(k.RNRRetries)),
 	}
 }

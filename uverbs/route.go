@@ -2,7 +2,6 @@ package uverbs
 
 import (
 	"errors"
-	"net"
 	"net/netip"
 	"slices"
 )
@@ -17,26 +16,29 @@ type Route struct {
 
 // RouteTo finds the RoCE device and address that the IP routing table uses for
 // a peer. It sends nothing.
-func RouteTo(peer netip.Addr) (Route, error) {
-	route, err := findRoute(peer)
+func RouteTo(peer netip.Addr) (Route, error) { return Host{}.RouteTo(peer) }
+
+// RouteTo is [RouteTo] for this host.
+func (h Host) RouteTo(peer netip.Addr) (Route, error) {
+	route, err := h.findRoute(peer)
 	return route, failure("find route", peer, err)
 }
 
-func findRoute(peer netip.Addr) (Route, error) {
-	infos, err := Devices()
+func (h Host) findRoute(peer netip.Addr) (Route, error) {
+	infos, err := h.Devices()
 	if err != nil {
 		return Route{}, err
 	}
 	if !peer.IsValid() {
 		return Route{}, faultf(ErrInvalid, "the address is the zero netip.Addr")
 	}
-	source, err := routeSource(peer)
+	source, err := h.system().RouteSource(peer)
 	if err != nil {
 		return Route{}, explainf(ErrUnreachable, err, "the routing table has no route to it")
 	}
 	var skipped []error
 	for _, info := range infos {
-		gids, err := gidsOf(info.Name)
+		gids, err := h.gidsOf(info.Name)
 		if i := slices.IndexFunc(gids, func(g GID) bool { return g.Addr == source }); i >= 0 {
 			return Route{info.Name, gids[i].Port, source}, nil
 		}
@@ -46,23 +48,11 @@ func findRoute(peer netip.Addr) (Route, error) {
 	return Route{}, errors.Join(cause, errors.Join(skipped...))
 }
 
-func gidsOf(device string) ([]GID, error) {
-	d, err := Open(device)
+func (h Host) gidsOf(device string) ([]GID, error) {
+	d, err := h.Open(device)
 	if err != nil {
 		return nil, err
 	}
 	gids, err := d.GIDs()
 	return gids, errors.Join(err, d.Close())
-}
-
-// routeSource asks the kernel which address it would send from. Connecting a
-// UDP socket looks the route up and sends no packet.
-func routeSource(peer netip.Addr) (netip.Addr, error) {
-	const rocePort = 4791
-	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(peer.Unmap(), rocePort)))
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	local, _ := conn.LocalAddr().(*net.UDPAddr)
-	return plain(local.AddrPort().Addr()), conn.Close()
 }

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 const defaultSRQDepth = 256
@@ -67,11 +66,9 @@ func (d *Device) settleSRQ(c *SRQConfig) error {
 
 func (srq *SRQ) create(pd *PD, c *SRQConfig) (err error) {
 	d := srq.object.dev
-	spec := driver.SRQSpec{Kernel: kernel.SRQSpec{
-		PD: pd.handle.Handle, XRCD: kernel.NoHandle, CQ: kernel.NoHandle, Depth: c.Depth, MaxSGE: c.MaxSGE, Cookie: srq.object.cookie,
-	}}
+	spec := driver.SRQSpec{PD: pd.handle, Depth: c.Depth, MaxSGE: c.MaxSGE, Cookie: srq.object.cookie}
 	if c.CQ != nil {
-		spec.CQ, spec.Kernel.CQ, spec.Kernel.XRCD = c.CQ.ring, c.CQ.ring.Handle(), c.Domain.handle
+		spec.CQ, spec.XRCD = c.CQ.ring, c.Domain.handle
 	}
 	d.numbers.RLock()
 	defer d.numbers.RUnlock()
@@ -101,7 +98,7 @@ type SRQAttr struct {
 func (srq *SRQ) Query() (attr SRQAttr, err error) {
 	err = srq.change("query", func() (err error) {
 		attr = SRQAttr{Depth: srq.receiver.depth, MaxSGE: len(srq.receiver.sges)}
-		attr.Limit, err = srq.object.dev.kernel.QuerySRQLimit(srq.handle.Handle())
+		attr.Limit, err = srq.handle.Limit()
 		return err
 	})
 	return attr, err
@@ -128,7 +125,7 @@ func (srq *SRQ) Resize(depth int) error {
 		if held := r.outstanding(); held > depth {
 			return faultf(ErrInvalid, "the depth is %d, and %d receives are outstanding", depth, held)
 		}
-		if limit, err := d.kernel.QuerySRQLimit(srq.handle.Handle()); err == nil && limit > depth {
+		if limit, err := srq.handle.Limit(); err == nil && limit > depth {
 			return faultf(ErrInvalid, "the depth is %d, below the limit of %d; lower that with SetLimit", depth, limit)
 		}
 		if err := srq.handle.Resize(depth); err != nil {
@@ -162,10 +159,7 @@ func (srq *SRQ) Discarded() []uint64 {
 	defer srq.mu.Unlock()
 	ids := srq.discarded
 	srq.discarded = nil
-	if ring, ok := srq.handle.(driver.Abandoner); ok {
-		ids = append(ids, ring.Abandoned()...)
-	}
-	return ids
+	return append(ids, srq.handle.Reclaim()...)
 }
 
 func (srq *SRQ) discard(id uint64) {
@@ -187,7 +181,7 @@ func (srq *SRQ) destroy() error {
 	d := srq.object.dev
 	d.numbers.Lock()
 	defer d.numbers.Unlock()
-	err := srq.receiver.lock.ShutAfter(func() error { return destroyed(d.kernel.DestroySRQ(srq.handle.Handle())) })
+	err := srq.receiver.lock.ShutAfter(func() error { return destroyed(srq.handle.Destroy()) })
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/uverbs/ioctl"
+	"github.com/goverbs/goverbs/internal/providers"
 )
 
 // A Status is the outcome of a request, numbered as in the kernel and
@@ -73,11 +73,11 @@ type CompletionError struct {
 	Status     Status
 	VendorCode uint32 // the device's own reason, if it gave one
 
-	driver ioctl.DriverID
+	driver driver.ID
 }
 
 func newCompletionError(c *driver.Completion) error {
-	return &CompletionError{c.ID, Op(c.Op), c.QP, Status(c.Status), c.Vendor, ioctl.DriverID(c.Driver)}
+	return &CompletionError{c.ID, Op(c.Op), c.QP, Status(c.Status), c.Vendor, c.Driver}
 }
 
 func (e *CompletionError) Error() string {
@@ -85,8 +85,7 @@ func (e *CompletionError) Error() string {
 	if cause := statusWords[e.Status].cause; cause != "" {
 		text += ": likely " + cause
 	}
-	provider, _ := providerFor(e.driver)
-	if words := driver.Explain(provider, e.VendorCode); words != "" {
+	if words := driver.Explain(providers.ByID(e.driver).Provider, e.VendorCode); words != "" {
 		return fmt.Sprintf("%s (device code %#x: %s)", text, e.VendorCode, words)
 	}
 	if e.VendorCode != 0 {

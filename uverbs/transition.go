@@ -1,21 +1,19 @@
 package uverbs
 
-import (
-	"github.com/goverbs/goverbs/internal/sys/kernel"
-)
+import "github.com/goverbs/goverbs/internal/driver"
 
 // A QPState is a state of a QP.
 type QPState uint8
 
 // The states. A new QP is in StateInit.
 const (
-	StateReset = QPState(kernel.StateReset)
-	StateInit  = QPState(kernel.StateInit)  // takes receives, but no packets
-	StateRTR   = QPState(kernel.StateRTR)   // ready to receive
-	StateRTS   = QPState(kernel.StateRTS)   // ready to send
-	StateSQD   = QPState(kernel.StateSQD)   // the send queue is paused
-	StateSQE   = QPState(kernel.StateSQE)   // a send of an unreliable QP failed; receives go on
-	StateError = QPState(kernel.StateError) // every request is flushed
+	StateReset = QPState(driver.StateReset)
+	StateInit  = QPState(driver.StateInit)  // takes receives, but no packets
+	StateRTR   = QPState(driver.StateRTR)   // ready to receive
+	StateRTS   = QPState(driver.StateRTS)   // ready to send
+	StateSQD   = QPState(driver.StateSQD)   // the send queue is paused
+	StateSQE   = QPState(driver.StateSQE)   // a send of an unreliable QP failed; receives go on
+	StateError = QPState(driver.StateError) // every request is flushed
 )
 
 // String returns the specification's name of the state.
@@ -27,27 +25,27 @@ func (s QPState) String() string {
 }
 
 // A step is the attributes that a transition needs and those it also allows.
-type step struct{ needs, allows kernel.QPMask }
+type step struct{ needs, allows driver.QPMask }
 
 // steps are the transitions of one transport, as the kernel checks them.
 type steps struct {
 	toInit, toRTR, toRTS step
-	running              kernel.QPMask // what can change in RTS
-	paused               kernel.QPMask // what can change in SQD
+	running              driver.QPMask // what can change in RTS
+	paused               driver.QPMask // what can change in SQD
 	cannotPause          bool
 	endsAtRTR            bool
 }
 
 const (
-	maskPlace     = kernel.MaskPKeyIndex | kernel.MaskPort
-	maskPeer      = kernel.MaskPath | kernel.MaskMTU | kernel.MaskDestQP | kernel.MaskRecvPSN
-	maskResponder = kernel.MaskMaxInboundReads | kernel.MaskRNRDelay
-	maskRequester = kernel.MaskTimeout | kernel.MaskRetries | kernel.MaskRNRRetries | kernel.MaskMaxReads
-	maskAccess    = kernel.MaskAccess
-	maskQKey      = kernel.MaskQKey
-	maskPKey      = kernel.MaskPKeyIndex
-	maskPSN       = kernel.MaskSendPSN
-	maskRNRDelay  = kernel.MaskRNRDelay
+	maskPlace     = driver.MaskPKeyIndex | driver.MaskPort
+	maskPeer      = driver.MaskPath | driver.MaskMTU | driver.MaskDestQP | driver.MaskRecvPSN
+	maskResponder = driver.MaskMaxInboundReads | driver.MaskRNRDelay
+	maskRequester = driver.MaskTimeout | driver.MaskRetries | driver.MaskRNRRetries | driver.MaskMaxReads
+	maskAccess    = driver.MaskAccess
+	maskQKey      = driver.MaskQKey
+	maskPKey      = driver.MaskPKeyIndex
+	maskPSN       = driver.MaskSendPSN
+	maskRNRDelay  = driver.MaskRNRDelay
 )
 
 var (
@@ -56,14 +54,14 @@ var (
 		toRTR:   step{maskPeer | maskResponder, maskAccess | maskPKey},
 		toRTS:   step{maskPSN | maskRequester, maskAccess | maskRNRDelay},
 		running: maskAccess | maskRNRDelay,
-		paused:  maskPlace | kernel.MaskPath | maskAccess | maskRequester | maskResponder,
+		paused:  maskPlace | driver.MaskPath | maskAccess | maskRequester | maskResponder,
 	}
 	ucSteps = steps{
 		toInit:  step{needs: maskPlace | maskAccess},
 		toRTR:   step{maskPeer, maskAccess | maskPKey},
 		toRTS:   step{maskPSN, maskAccess},
 		running: maskAccess,
-		paused:  maskPKey | kernel.MaskPath | maskAccess,
+		paused:  maskPKey | driver.MaskPath | maskAccess,
 	}
 	udSteps = steps{
 		toInit:  step{needs: maskPlace | maskQKey},
@@ -75,7 +73,7 @@ var (
 	srdSteps = steps{
 		toInit:  udSteps.toInit,
 		toRTR:   udSteps.toRTR,
-		toRTS:   step{maskPSN, maskQKey | kernel.MaskRNRRetries},
+		toRTS:   step{maskPSN, maskQKey | driver.MaskRNRRetries},
 		running: maskQKey,
 		paused:  udSteps.paused,
 	}
@@ -84,28 +82,28 @@ var (
 		toRTR:   ucSteps.toRTR,
 		toRTS:   step{maskPSN | maskRequester, maskAccess},
 		running: maskAccess,
-		paused:  maskPlace | kernel.MaskPath | maskAccess | maskRequester,
+		paused:  maskPlace | driver.MaskPath | maskAccess | maskRequester,
 	}
 	xrcRecvSteps = steps{
 		toInit:  rcSteps.toInit,
 		toRTR:   rcSteps.toRTR,
-		toRTS:   step{maskPSN | kernel.MaskTimeout, maskAccess | maskRNRDelay},
+		toRTS:   step{maskPSN | driver.MaskTimeout, maskAccess | maskRNRDelay},
 		running: rcSteps.running,
-		paused:  maskPlace | kernel.MaskPath | maskAccess | kernel.MaskTimeout | maskResponder,
+		paused:  maskPlace | driver.MaskPath | maskAccess | driver.MaskTimeout | maskResponder,
 	}
 	dcInitiatorSteps = steps{
 		toInit:      step{needs: maskPlace},
-		toRTR:       step{kernel.MaskMTU, maskPKey | kernel.MaskPath},
+		toRTR:       step{driver.MaskMTU, maskPKey | driver.MaskPath},
 		toRTS:       step{maskPSN | maskRequester, maskRNRDelay},
 		running:     maskRNRDelay,
 		cannotPause: true,
 	}
 	dcTargetSteps = steps{
 		toInit:    rcSteps.toInit,
-		toRTR:     step{needs: maskRNRDelay | kernel.MaskPath | kernel.MaskMTU},
+		toRTR:     step{needs: maskRNRDelay | driver.MaskPath | driver.MaskMTU},
 		endsAtRTR: true,
 	}
-	rawSteps = steps{toInit: step{needs: kernel.MaskPort}}
+	rawSteps = steps{toInit: step{needs: driver.MaskPort}}
 )
 
 // between returns the step from one state to another, if there is one.
@@ -127,23 +125,23 @@ func (s *steps) between(from, to QPState) (step, bool) {
 	case m == move{StateRTS, StateRTS}, m == move{StateSQD, StateRTS}, m == move{StateSQE, StateRTS}:
 		return step{allows: s.running}, true
 	case m == move{StateRTS, StateSQD}:
-		return step{allows: kernel.MaskNotifyDrained}, !s.cannotPause
+		return step{allows: driver.MaskNotifyDrained}, !s.cannotPause
 	case m == move{StateSQD, StateSQD}:
 		return step{allows: s.paused}, true
 	}
 	return step{}, false
 }
 
-var maskNames = map[kernel.QPMask]string{
-	kernel.MaskNotifyDrained: "NotifyDrained", kernel.MaskAccess: "Access", kernel.MaskPKeyIndex: "PKeyIndex",
-	kernel.MaskPort: "Port", kernel.MaskQKey: "QKey", kernel.MaskPath: "Path", kernel.MaskMTU: "MTU",
-	kernel.MaskTimeout: "AckTimeout", kernel.MaskRetries: "Retries", kernel.MaskRNRRetries: "RNRRetries",
-	kernel.MaskRecvPSN: "RecvPSN", kernel.MaskMaxReads: "MaxReads", kernel.MaskRNRDelay: "RNRDelay",
-	kernel.MaskSendPSN: "SendPSN", kernel.MaskMaxInboundReads: "MaxInboundReads", kernel.MaskDestQP: "PeerQP",
+var maskNames = map[driver.QPMask]string{
+	driver.MaskNotifyDrained: "NotifyDrained", driver.MaskAccess: "Access", driver.MaskPKeyIndex: "PKeyIndex",
+	driver.MaskPort: "Port", driver.MaskQKey: "QKey", driver.MaskPath: "Path", driver.MaskMTU: "MTU",
+	driver.MaskTimeout: "AckTimeout", driver.MaskRetries: "Retries", driver.MaskRNRRetries: "RNRRetries",
+	driver.MaskRecvPSN: "RecvPSN", driver.MaskMaxReads: "MaxReads", driver.MaskRNRDelay: "RNRDelay",
+	driver.MaskSendPSN: "SendPSN", driver.MaskMaxInboundReads: "MaxInboundReads", driver.MaskDestQP: "PeerQP",
 }
 
 // checkTransition names what the kernel would only answer EINVAL to.
-func checkTransition(kind QPType, from, to QPState, given kernel.QPMask) error {
+func checkTransition(kind QPType, from, to QPState, given driver.QPMask) error {
 	step, ok := transports[kind].steps.between(from, to)
 	if !ok {
 		return faultf(ErrState, "a QP of type %s cannot go from %s to %s", kind, from, to)
@@ -151,7 +149,7 @@ func checkTransition(kind QPType, from, to QPState, given kernel.QPMask) error {
 	if missing := step.needs &^ given; missing != 0 {
 		return faultf(ErrInvalid, "going from %s to %s on %s also needs %s", from, to, kind, joinBits(missing, maskNames))
 	}
-	if extra := given &^ (step.needs | step.allows | kernel.MaskState); extra != 0 {
+	if extra := given &^ (step.needs | step.allows | driver.MaskState); extra != 0 {
 		return faultf(ErrInvalid, "going from %s to %s on %s does not take %s", from, to, kind, joinBits(extra, maskNames))
 	}
 	return nil

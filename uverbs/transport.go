@@ -2,8 +2,6 @@ package uverbs
 
 import (
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // A QPType is a transport.
@@ -47,7 +45,6 @@ var opFeatures = map[Op]Features{
 type transport struct {
 	name      string
 	feature   Features
-	kernel    kernel.QPType
 	ops       opSet // empty if there is no send queue
 	receives  bool  // it has a receive CQ
 	addressed bool  // each request names its destination
@@ -56,15 +53,15 @@ type transport struct {
 }
 
 var transports = [...]transport{
-	RC:          {"RC", FeatureRC, abi.QPTypeRC, opsReliable, true, false, Set(RC), &rcSteps},
-	UC:          {"UC", FeatureUC, abi.QPTypeUC, opsSend | opsWrite | opsWindow, true, false, Set(UC), &ucSteps},
-	UD:          {"UD", FeatureUD, abi.QPTypeUD, opsSend, true, true, noPeer, &udSteps},
-	SRD:         {"SRD", FeatureSRD, abi.QPTypeDriver, opsSend | opsWrite | 1<<OpRead, true, true, noPeer, &srdSteps},
-	XRCSend:     {"XRCSend", FeatureXRC, abi.QPTypeXRCIni, opsReliable, false, true, Set(XRCRecv), &xrcSendSteps},
-	XRCRecv:     {"XRCRecv", FeatureXRC, abi.QPTypeXRCTgt, 0, false, false, Set(XRCSend), &xrcRecvSteps},
-	DCInitiator: {"DCInitiator", FeatureDC, abi.QPTypeDriver, opsSend | opsWrite | opsAnswered, false, true, noPeer, &dcInitiatorSteps},
-	DCTarget:    {"DCTarget", FeatureDC, abi.QPTypeDriver, 0, true, false, noPeer, &dcTargetSteps},
-	RawPacket:   {"RawPacket", FeatureRawPacket, abi.QPTypeRawPacket, 1<<OpSend | 1<<OpSendTSO, true, false, noPeer, &rawSteps},
+	RC:          {"RC", FeatureRC, opsReliable, true, false, Set(RC), &rcSteps},
+	UC:          {"UC", FeatureUC, opsSend | opsWrite | opsWindow, true, false, Set(UC), &ucSteps},
+	UD:          {"UD", FeatureUD, opsSend, true, true, noPeer, &udSteps},
+	SRD:         {"SRD", FeatureSRD, opsSend | opsWrite | 1<<OpRead, true, true, noPeer, &srdSteps},
+	XRCSend:     {"XRCSend", FeatureXRC, opsReliable, false, true, Set(XRCRecv), &xrcSendSteps},
+	XRCRecv:     {"XRCRecv", FeatureXRC, 0, false, false, Set(XRCSend), &xrcRecvSteps},
+	DCInitiator: {"DCInitiator", FeatureDC, opsSend | opsWrite | opsAnswered, false, true, noPeer, &dcInitiatorSteps},
+	DCTarget:    {"DCTarget", FeatureDC, 0, true, false, noPeer, &dcTargetSteps},
+	RawPacket:   {"RawPacket", FeatureRawPacket, 1<<OpSend | 1<<OpSendTSO, true, false, noPeer, &rawSteps},
 }
 
 var noPeer Optional[QPType]

@@ -26,3 +26,7 @@ func lendAs[To, From any](s []From) []To {
 	}{uintptr(unsafe.Pointer(unsafe.SliceData(s))), len(s), len(s)}
 	return *(*[]To)(unsafe.Pointer(&header))
 }
+
+// addressOf returns the address of memory that a registration is about to keep. Passing it
+// to a provider beside the address has moved it to the heap, where it stays in place.
+func addressOf(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }

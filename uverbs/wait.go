@@ -6,8 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // pollInterval is how often a CQ without interrupts is looked at for a waiter.
@@ -203,9 +201,9 @@ type waiters struct {
 	closed  bool
 
 	// For the device's eventReader.
-	sleeper       atomic.Pointer[kernel.CompletionChannel] // that a waiter's thread sleeps on
-	selected      atomic.Bool                              // Ready has been called
-	followed      <-chan struct{}                          // Done of the latest context
+	sleeper       atomic.Pointer[eventReader] // whose channel a waiter's thread sleeps on
+	selected      atomic.Bool                 // Ready has been called
+	followed      <-chan struct{}             // Done of the latest context
 	stopFollowing func() bool
 }
 
@@ -249,8 +247,8 @@ func (w *waiters) wakeAll() {
 	for _, wakeup := range w.wakeups[:w.inUse] {
 		signal(wakeup)
 	}
-	if channel := w.sleeper.Load(); channel != nil {
-		channel.Kick()
+	if reader := w.sleeper.Load(); reader != nil {
+		reader.channel.Kick()
 	}
 	if !w.closed {
 		signal(w.ready)

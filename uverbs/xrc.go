@@ -7,14 +7,14 @@ import (
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // An XRCDomain lets one connection per host reach the SRQs of all that host's
 // processes, in place of one connection per process.
 type XRCDomain struct {
 	object object
-	handle kernel.Handle
+	handle driver.XRCD
+	opener driver.XRCDevice
 }
 
 // OpenXRCDomain opens the domain that all processes with the same file share,
@@ -22,14 +22,14 @@ type XRCDomain struct {
 // domain is private.
 func (d *Device) OpenXRCDomain(shared *os.File) (*XRCDomain, error) {
 	return produce(d, "open XRC domain", func() (x *XRCDomain, err error) {
-		if err := d.require(FeatureXRC); err != nil {
+		x = new(XRCDomain)
+		if x.opener, err = extension[driver.XRCDevice](d, FeatureXRC); err != nil {
 			return nil, err
 		}
-		x = new(XRCDomain)
 		if shared == nil {
-			x.handle, err = d.kernel.OpenXRCD(kernel.NoFile)
+			x.handle, err = x.opener.OpenXRCD(driver.NoFile)
 		} else {
-			x.handle, err = withDescriptor(shared, d.kernel.OpenXRCD)
+			x.handle, err = withDescriptor(shared, x.opener.OpenXRCD)
 		}
 		if err != nil {
 			return nil, err
@@ -58,13 +58,13 @@ func (x *XRCDomain) OpenQP(number uint32) (*QP, error) {
 			return nil, err
 		}
 		qp := d.newQP(cfg, nil)
-		handle, err := d.kernel.OpenQP(x.handle, number, qp.object.cookie)
+		handle, err := x.opener.OpenQP(x.handle, number, qp.object.cookie)
 		if errors.Is(err, syscall.EINVAL) {
 			return nil, explainf(ErrInvalid, err, "the domain has no QP %d", number)
 		} else if err != nil {
 			return nil, err
 		}
-		qp.handle = sharedQP{kernel: d.kernel, handle: handle}
+		qp.handle = handle
 		qp.number.Store(number)
 		qp.sender.init(qp, port)
 		qp.receiver.init(qp, nil, nil, 0, 0)
@@ -72,23 +72,6 @@ func (x *XRCDomain) OpenQP(number uint32) (*QP, error) {
 		qp.object.adopt(&x.object)
 		return qp, nil
 	}, &x.object)
-}
-
-// A sharedQP is an XRCRecv QP that was opened. It has no queues and no CQs, so
-// it needs nothing of a provider, and the methods for those are never called.
-type sharedQP struct {
-	driver.QP
-	kernel *kernel.Context
-	handle kernel.Handle
-}
-
-func (q sharedQP) Handle() kernel.Handle { return q.handle }
-func (q sharedQP) Destroy() error        { return q.kernel.DestroyQP(q.handle) }
-func (sharedQP) Reset()                  {}
-func (sharedQP) Release()                {}
-
-func (q sharedQP) Modify(attr *kernel.QPAttr) error {
-	return q.kernel.ModifyQP(q.handle, attr, kernel.Payload{})
 }
 
 // String names the domain.
@@ -99,4 +82,4 @@ func (x *XRCDomain) String() string {
 // Close lets go of the domain, once its QPs and SRQs in this process are closed.
 func (x *XRCDomain) Close() error { return x.object.close() }
 
-func (x *XRCDomain) destroy() error { return destroyed(x.object.dev.kernel.DestroyXRCD(x.handle)) }
+func (x *XRCDomain) destroy() error { return destroyed(x.handle.Destroy()) }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
@@ -69,7 +70,7 @@ func deleteLink(name string, force bool, notices io.Writer) error {
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(nodes, func(n kernel.Node) bool { return n.Name == name })
+	i := slices.IndexFunc(nodes, func(n driver.Node) bool { return n.Name == name })
 	switch {
 	case i < 0:
 		return fmt.Errorf("delete %s: no such device; 'goverbs devices' lists them", name)

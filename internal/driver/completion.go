@@ -70,5 +70,5 @@ type Completion struct {
 	SL        uint8
 	PathBits  uint8
 	FromSRQ   bool
-	Driver    uint8 // of a failed one: the kernel's id of the driver, which gives Vendor its meaning
+	Driver    ID // of a failed one: whose code Vendor is
 }

@@ -1,7 +1,5 @@
 package driver
 
-import "github.com/goverbs/goverbs/internal/sys/kernel"
-
 // A QPType is a transport.
 type QPType uint8
 
@@ -18,28 +16,37 @@ const (
 	RawPacket
 )
 
-// A QPSpec describes a queue pair. Kernel is complete, but a provider may
-// raise its sizes in the command it sends. A queue that the type or an SRQ
-// rules out has depth zero.
-//
-// The queues take exactly the depths in Kernel.Cap, however large their rings
-// are, so that a program meets the same limits on every device.
+// A QPSpec describes a queue pair. An object that it lacks is nil.
 type QPSpec struct {
 	Type   QPType
-	Kernel kernel.QPSpec
+	Cap    QPCap
+	Cookie Cookie
+	Link   LinkLayer
 
 	PD             PD
-	SendCQ, RecvCQ CQ  // as in Kernel; nil where that has none
-	SRQ            SRQ // or nil
-	Link           kernel.LinkLayer
+	XRCD           XRCD // of an XRCRecv QP, which has no PD
+	SendCQ, RecvCQ CQ
+	SRQ            SRQ
 
 	DCKey        uint64 // of a DCTarget
 	MaxTSOHeader int    // of a RawPacket QP; zero for no segmentation
 }
 
-// A QP is a queue pair.
+// QPCap holds the sizes of a QP's queues. A queue that the type or an SRQ rules
+// out has depth zero.
+//
+// The queues take exactly these depths, however large their rings are, so that
+// a program meets the same limits on every device.
+type QPCap struct {
+	MaxSendWR, MaxRecvWR   uint32
+	MaxSendSGE, MaxRecvSGE uint32
+	MaxInlineData          uint32
+}
+
+// A QP is a queue pair. It is made in the RESET state.
 type QP interface {
-	Handle() kernel.Handle
+	// The CQs are polled for the QP after Destroy, until Detach.
+	Object
 
 	// Number may change in Modify: a DC target gets its number at RTR.
 	Number() uint32
@@ -50,8 +57,19 @@ type QP interface {
 
 	// Modify sends a transition that uverbs has checked. Calls do not
 	// overlap, and those to ERR, or to RTR on a raw packet QP, run under the
-	// lock of the RecvQueue.
-	Modify(*kernel.QPAttr) error
+	// lock of the RecvQueue. It may block while it resolves a neighbour.
+	Modify(*QPAttr) error
+
+	// Query reads the attributes in mask.
+	Query(mask QPMask) (QPAttr, error)
+
+	// Failed tells of an event by which the device has moved the QP to the error
+	// state. It runs under no lock. A provider whose device does not flush
+	// starts to do that in software, here and wherever else it learns of a failure.
+	Failed()
+
+	AttachMulticast(Group) error
+	DetachMulticast(Group) error
 
 	// Attach lets the QP's CQs find it, and Detach ends that. Both run
 	// under the locks of those CQs. Attach follows creation, or for a DC
@@ -65,77 +83,10 @@ type QP interface {
 	// both queues and both CQs.
 	Reset()
 
-	// Destroy destroys the kernel's object. The CQs are polled for the QP
-	// until Detach.
-	Destroy() error
+	// Busy says why the QP must not be destroyed now, or returns nil. uverbs
+	// asks before it ends an open batch, so that a refusal leaves the QP usable.
+	Busy() error
 
 	// Release frees everything but what [SendQueue.Free] frees.
 	Release()
-}
-
-// A SendQueue builds a batch of requests, which the device sees only at Commit.
-//
-// Each request's operation and flags suit the QP and the device's features,
-// its sizes are within the QP's, and no SGE is empty. On a QP whose requests
-// are addressed, Address comes first in each batch. A request that fails is
-// followed by Abort. No method keeps a slice or pointer that it was given:
-// they may point into the caller's stack.
-//
-// A QP can be closed while a batch is open. Every method but Commit may then
-// still be called, until Free, even after the device was released.
-type SendQueue interface {
-	// Address sets the destination of the requests that follow.
-	Address(Dest)
-
-	// Transfer adds an OpSend, OpWrite or OpRead of one buffer.
-	Transfer(id uint64, op Op, flags Flags, local SGE, remote Target) error
-
-	// Inline adds an OpSend or OpWrite that carries data, which is not empty.
-	Inline(id uint64, op Op, flags Flags, data []byte, remote Target) error
-
-	// Post adds any request.
-	Post(*Request) error
-
-	// Commit rings the doorbell once, or not at all for an empty batch.
-	Commit() error
-
-	// Abort forgets the batch.
-	Abort()
-
-	// Outstanding counts the committed requests whose slots are not yet
-	// free. It runs under no lock.
-	Outstanding() int
-
-	// Mark is called with no batch open and the QP in the error state. If
-	// the newest outstanding request is unsignalled, it commits an
-	// [OpMarker] behind it, so that Outstanding will reach zero. If there is
-	// no room it does nothing, and is called again later.
-	Mark() error
-
-	// Free frees the memory that an open batch writes to. It comes last.
-	Free()
-}
-
-// A RecvQueue takes receives, which the device sees at once. No SGE is empty,
-// and a list is within the queue's limit. A call that fails posts nothing.
-type RecvQueue interface {
-	Post(id uint64, buf SGE) error
-	PostList(id uint64, bufs []SGE) error
-	PostMany([]Receive) error
-
-	// Outstanding counts the receives that were not yet polled. It runs
-	// under no lock.
-	Outstanding() int
-}
-
-// A Reserver is a RecvQueue that can refuse a receive although it has a free slot.
-type Reserver interface {
-	// Reserve makes sure that the next n receives are taken.
-	Reserve(n int) error
-}
-
-// A Receive is a receive into one buffer.
-type Receive struct {
-	ID  uint64
-	Buf SGE
 }

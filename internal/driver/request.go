@@ -1,7 +1,5 @@
 package driver
 
-import "github.com/goverbs/goverbs/internal/sys/kernel"
-
 // An Op is the operation of a request or a completion.
 type Op uint8
 
@@ -100,9 +98,9 @@ type FlushSpec struct {
 
 // A BindSpec is the body of OpBind. Len zero unbinds a window of type 1.
 type BindSpec struct {
-	Type           kernel.MWType
+	Type           MWType
 	OldKey, NewKey uint32
 	Addr, Len      uint64
 	LocalKey       uint32 // of the MR
-	Access         kernel.Access
+	Access         Access
 }

@@ -132,3 +132,6 @@ func OneBuffer(op driver.Op) Head {
 		return HeadWrite | HeadCount
 	}
 }
+
+// A Destination is an address handle that descriptors name by a number.
+type Destination interface{ Number() uint16 }

@@ -34,7 +34,7 @@ type completionQueue struct {
 	lastSource source
 	last       *workQueue
 
-	handle kernel.Handle
+	kernel.CQ
 	memory mapper
 }
 
@@ -44,8 +44,8 @@ type subCQ struct {
 	following *subCQ           // in a circle
 }
 
-func (d *device) CreateCQ(spec kernel.CQSpec) (driver.CQ, error) {
-	limit := d.info.Attr.Base.MaxCQE
+func (d *device) CreateCQ(spec driver.CQSpec) (driver.CQ, error) {
+	limit := uint32(d.Description.MaxCQDepth)
 	if spec.Depth < 1 || uint64(spec.Depth) > uint64(limit) {
 		return nil, invalid("a depth of %d is outside the device's limits of 1 to %d", spec.Depth, limit)
 	}
@@ -60,18 +60,18 @@ func (d *device) CreateCQ(spec kernel.CQSpec) (driver.CQ, error) {
 	ring := min(2*depth, limit)
 	spec.Depth = int(ring)
 	var resp abi.EFACreateCQResp
-	created, err := d.kernel.CreateCQ(spec, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
+	created, err := d.Kernel.CreateCQ(spec, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
 	if err != nil {
 		return nil, err
 	}
 	cq := &completionQueue{
 		subs: make([]subCQ, cmd.NumSubCQs), stride: cmd.CQEntrySize / shortEntrySize,
-		qpMask: ceilPowerOfTwo(min(d.info.Attr.Base.MaxQP, math.MaxUint16)) - 1,
-		handle: created.Handle, memory: mapper{kernel: d.kernel},
+		qpMask: ceilPowerOfTwo(uint32(min(d.Description.MaxQPs, math.MaxUint16))) - 1,
+		CQ:     created, memory: mapper{kernel: d.Kernel},
 	}
 	cq.budget.init(depth, ring)
 	if err := cq.mapRings(ring, &resp); err != nil {
-		_ = d.kernel.DestroyCQ(cq.handle) // The first error says more.
+		_ = cq.Destroy() // The first error says more.
 		cq.Release()
 		return nil, err
 	}
@@ -149,10 +149,6 @@ func (cq *completionQueue) Arm(solicitedOnly bool) error {
 
 func (cq *completionQueue) Notified() { cq.events.Add(1) }
 
-func (cq *completionQueue) Handle() kernel.Handle { return cq.handle }
-
 func (cq *completionQueue) Depth() int { return cq.budget.depth }
-
-func (*completionQueue) Resize(int) error { return unsupported("EFA cannot resize a CQ") }
 
 func (cq *completionQueue) Release() { cq.memory.unmap() }

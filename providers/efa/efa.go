@@ -25,14 +25,13 @@ import (
 )
 
 // Provider returns the entry point that package uverbs uses.
-func Provider() driver.Provider { return driver.NewProvider(open, explain) }
+func Provider() driver.Provider { return driver.NewProvider(kernel.Opener(open), explain) }
 
 // onlyPort is the number of an adapter's one port.
 const onlyPort = 1
 
 type device struct {
-	kernel  *kernel.Context
-	info    driver.Info
+	kernel.Device
 	context abi.EFAAllocUcontextResp
 	limits  abi.EFAExQueryDeviceResp
 }
@@ -42,9 +41,8 @@ func open(k *kernel.Context) (driver.Device, error) {
 		heeded = abi.EFAAllocUcontextCmdCompTXBatch | abi.EFAAllocUcontextCmdCompMinSQWR
 		needed = abi.EFAUserCmdsSuppUdataQueryDevice | abi.EFAUserCmdsSuppUdataCreateAH
 	)
-	d := &device{kernel: k}
-	var err error
-	d.info.Context, err = k.GetContext(kernel.Payload{
+	d := &device{Device: kernel.Device{Kernel: k}}
+	context, err := k.GetContext(kernel.Payload{
 		In: kernel.Bytes(&abi.EFAAllocUcontextCmd{CompMask: heeded}), Out: kernel.Bytes(&d.context),
 	})
 	if err != nil {
@@ -53,42 +51,42 @@ func open(k *kernel.Context) (driver.Device, error) {
 	if d.context.CmdsSuppUdataMask&needed != needed || d.context.SubCQsPerCQ == 0 {
 		return nil, unsupported("the efa driver does not tell the device's limits and address handles")
 	}
-	if d.info.Attr, err = k.QueryDevice(kernel.Payload{Out: kernel.Bytes(&d.limits)}); err != nil {
-		return nil, err
-	}
-	port, err := k.QueryPort(onlyPort)
+	attr, err := k.QueryDevice(kernel.Payload{Out: kernel.Bytes(&d.limits)})
 	if err != nil {
 		return nil, err
 	}
-	d.describe(int(port.LegacyResp.MaxMsgSz))
+	port, err := d.QueryPort(onlyPort)
+	if err != nil {
+		return nil, err
+	}
+	d.Description = kernel.Describe(context, &attr)
+	d.narrow(&d.Description, port.MaxMessageSize)
 	return d, nil
 }
 
-// describe narrows what the kernel reports to what a 64-byte descriptor and its ring can hold.
-func (d *device) describe(mtu int) {
-	base := &d.info.Attr.Base
-	base.MaxQPWR = min(base.MaxQPWR, d.maxSendDepth())
-	base.MaxCQE = floorPowerOfTwo(base.MaxCQE)
-	base.MaxSGE = min(base.MaxSGE, abi.EFATXDescNumBufs)
-	base.MaxSGERd = min(base.MaxSGERd, abi.EFATXDescNumRDMABufs)
-
-	d.info.MaxInline = min(int(d.context.InlineBufSize), abi.EFATXDescInlineMaxSize)
-	d.info.MaxSendSize, d.info.MaxQPNumber = mtu, math.MaxUint16
-	d.info.MaxRDMASize = int(min(d.limits.MaxRDMASize, math.MaxInt32))
-	d.info.UnpinnedRings = true // The kernel allocates them.
-	d.info.MaxWriteSGE = int(base.MaxSGERd)
-	d.info.Features = driver.FeatureUD | driver.FeatureSRD | driver.FeatureDMABuf
+// narrow lowers what the kernel reports to what a 64-byte descriptor and its ring can hold.
+func (d *device) narrow(info *driver.Info, mtu int) {
+	info.MaxQPDepth = min(info.MaxQPDepth, int(d.maxSendDepth()))
+	info.MaxCQDepth = int(floorPowerOfTwo(uint32(info.MaxCQDepth)))
+	info.MaxSGE = min(info.MaxSGE, abi.EFATXDescNumBufs)
+	info.MaxReadSGE = min(info.MaxReadSGE, abi.EFATXDescNumRDMABufs)
+	info.MaxWriteSGE = info.MaxReadSGE // The device has one limit for reads and writes.
+	if !d.has(abi.EFAQueryDeviceCapsRDMARead) {
+		info.MaxReadSGE = 0
+	}
+	info.MaxInline = min(int(d.context.InlineBufSize), abi.EFATXDescInlineMaxSize)
+	info.MaxSendSize, info.MaxQPNumber = mtu, math.MaxUint16
+	info.MaxRDMASize = int(min(d.limits.MaxRDMASize, math.MaxInt32))
+	info.PinnedRings = false // The kernel allocates them.
+	info.Features = driver.FeatureUD | driver.FeatureSRD | driver.FeatureDMABuf
 	for capability, feature := range map[uint32]driver.Features{
 		abi.EFAQueryDeviceCapsRDMARead:        driver.FeatureRead,
 		abi.EFAQueryDeviceCapsRDMAWrite:       driver.FeatureWrite,
 		abi.EFAQueryDeviceCapsCQNotifications: driver.FeatureCQEvents,
 	} {
 		if d.has(capability) {
-			d.info.Features |= feature
+			info.Features |= feature
 		}
-	}
-	if !d.has(abi.EFAQueryDeviceCapsRDMARead) { // The device has one limit for reads and writes.
-		base.MaxSGERd = 0
 	}
 }
 
@@ -98,45 +96,32 @@ func (d *device) maxSendDepth() uint32 {
 	return floorPowerOfTwo(min(d.limits.MaxSQWR, d.context.MaxLLQSize/sendDescriptorSize, maxDepth))
 }
 
-func (d *device) Info() driver.Info { return d.info }
-
 func (d *device) AllocPD() (driver.PD, error) {
-	var resp abi.EFAAllocPDResp
-	handle, err := d.kernel.AllocPD(kernel.Payload{Out: kernel.Bytes(&resp)})
-	return driver.PD{Handle: handle, Number: uint32(resp.PDN)}, err
+	return d.Kernel.AllocPD(kernel.Payload{Out: kernel.Bytes(&abi.EFAAllocPDResp{})})
 }
 
 type addressHandle struct {
-	handle kernel.Handle
+	kernel.AH
 	number uint16
 }
 
-func (a *addressHandle) Handle() kernel.Handle { return a.handle }
-
-// Number is how a receive's completion names the host that sent it.
+// Number implements [llq.Destination].
 func (a *addressHandle) Number() uint16 { return a.number }
 
-func (d *device) CreateAH(pd driver.PD, path kernel.Path, _ kernel.LinkLayer) (driver.AH, error) {
+// Sent compares the number by which a receive's completion names the host that sent it.
+func (a *addressHandle) Sent(c driver.Completion) bool { return c.SourceLID == a.number }
+
+func (d *device) CreateAH(pd driver.PD, path driver.Path, _ driver.LinkLayer) (driver.AH, error) {
 	if !path.Global {
 		return nil, invalid("an EFA finds its peer by GID, and the path has none")
 	}
 	var resp abi.EFACreateAHResp
-	handle, err := d.kernel.CreateAH(pd.Handle, path, kernel.Payload{Out: kernel.Bytes(&resp)})
+	made, err := d.Kernel.CreateAH(pd, path, kernel.Payload{Out: kernel.Bytes(&resp)})
 	if err != nil {
 		return nil, err
 	}
-	return &addressHandle{handle: handle, number: resp.EFAAddressHandle}, nil
+	return &addressHandle{AH: made, number: resp.EFAAddressHandle}, nil
 }
-
-func (*device) CreateSRQ(driver.SRQSpec) (driver.SRQ, error) {
-	return nil, unsupported("EFA has no shared receive queues")
-}
-
-func (*device) AllocMW(driver.PD, kernel.MWType) (kernel.MW, error) {
-	return kernel.MW{}, unsupported("EFA has no memory windows")
-}
-
-func (*device) Release() {}
 
 func unsupported(why string) error { return fmt.Errorf("%s: %w", why, errors.ErrUnsupported) }
 

@@ -17,21 +17,22 @@ type queuePair struct {
 	send sendQueue
 	recv recvQueue
 
+	kernel.QP
+	number         uint32
 	device         *device
-	kernel         kernel.QP
 	sendCQ, recvCQ *completionQueue
 	memory         mapper
 
 	// The device wants a buffer with a valid key even in an empty read, write or receive. Those
 	// name none of the bytes of anchor.
 	anchor   *[8]byte
-	anchorMR kernel.Handle
+	anchorMR driver.MR
 }
 
 // geometry is the size of a QP's rings, in descriptors.
 type geometry struct{ send, recv uint32 }
 
-func (d *device) measure(c abi.QPCap) (g geometry, err error) {
+func (d *device) measure(c driver.QPCap) (g geometry, err error) {
 	// Two slots at the least, because a batch must leave one free.
 	g.send = ceilPowerOfTwo(max(c.MaxSendWR, uint32(d.context.MinSQWR), 2))
 	if c.MaxSendWR > d.maxSendDepth() {
@@ -52,23 +53,23 @@ func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
 	if spec.Type != driver.UD && spec.Type != driver.SRD {
 		return nil, unsupported("EFA has only UD and SRD queue pairs")
 	}
-	g, err := d.measure(spec.Kernel.Cap)
+	g, err := d.measure(spec.Cap)
 	if err != nil {
 		return nil, err
 	}
-	qp := &queuePair{device: d, memory: mapper{kernel: d.kernel}, anchor: new([8]byte)}
+	qp := &queuePair{device: d, memory: mapper{kernel: d.Kernel}, anchor: new([8]byte)}
 	qp.sendCQ, _ = spec.SendCQ.(*completionQueue)
 	qp.recvCQ, _ = spec.RecvCQ.(*completionQueue)
 	if err := qp.registerAnchor(spec.PD); err != nil {
 		return nil, err
 	}
-	resp, err := qp.create(spec.Kernel, g)
+	resp, err := qp.create(spec, g)
 	if err != nil {
-		_ = d.kernel.DestroyMR(qp.anchorMR) // The first error says more.
+		_ = qp.anchorMR.Destroy() // The first error says more.
 		return nil, err
 	}
-	qp.setUpSend(spec.Kernel.Cap.MaxSendWR, g.send, &resp)
-	qp.setUpRecv(spec.Kernel.Cap.MaxRecvWR, g.recv, &resp)
+	qp.setUpSend(spec.Cap.MaxSendWR, g.send, &resp)
+	qp.setUpRecv(spec.Cap.MaxRecvWR, g.recv, &resp)
 	if err := qp.memory.err; err != nil {
 		_ = qp.Destroy() // Likewise.
 		qp.Release()
@@ -82,25 +83,27 @@ func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
 
 func (qp *queuePair) registerAnchor(pd driver.PD) error {
 	address := kernel.Address(qp.anchor[:])
-	mr, err := qp.device.kernel.RegisterMR(kernel.MRSpec{
-		PD: pd.Handle, Start: address, IOVA: address, Length: uint64(len(qp.anchor)), Access: abi.AccessLocalWrite,
+	mr, err := qp.device.RegisterMR(driver.MRSpec{
+		PD: pd, Start: address, IOVA: address, Length: uint64(len(qp.anchor)), Access: driver.AccessLocalWrite,
 	})
 	if err != nil {
 		return fmt.Errorf("register the one page that a queue pair locks in memory: %w", err)
 	}
-	qp.anchorMR = mr.Handle
-	qp.send.nothing = driver.SGE{Addr: address, Key: mr.LKey}
+	qp.anchorMR = mr
+	lkey, _ := mr.Keys()
+	qp.send.nothing = driver.SGE{Addr: address, Key: lkey}
 	qp.recv.nothing = qp.send.nothing
 	return nil
 }
 
-func (qp *queuePair) create(spec kernel.QPSpec, g geometry) (resp abi.EFACreateQPResp, err error) {
+func (qp *queuePair) create(spec driver.QPSpec, g geometry) (resp abi.EFACreateQPResp, err error) {
 	spec.Cap.MaxSendWR, spec.Cap.MaxRecvWR = g.send, g.recv/max(spec.Cap.MaxRecvSGE, 1)
 	cmd := abi.EFACreateQP{
 		SQRingSize: g.send * sendDescriptorSize, RQRingSize: g.recv * recvDescriptorSize,
 		DriverQPType: abi.EFAQPDriverTypeSRD, // UD ignores it.
 	}
-	qp.kernel, err = qp.device.kernel.CreateQP(spec, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
+	qp.QP, err = qp.device.Kernel.CreateQP(spec, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
+	qp.number = qp.Number()
 	return resp, err
 }
 
@@ -124,10 +127,6 @@ func (qp *queuePair) setUpRecv(depth, slots uint32, resp *abi.EFACreateQPResp) {
 	qp.recv.setUp(depth, ring, qp.memory.doorbell(resp.RQDBMmapKey, resp.RQDBOffset))
 }
 
-func (qp *queuePair) Handle() kernel.Handle { return qp.kernel.Handle }
-
-func (qp *queuePair) Number() uint32 { return qp.kernel.Number }
-
 // SendQueue is never nil: uverbs gives every UD or SRD QP a send depth.
 func (qp *queuePair) SendQueue() driver.SendQueue { return &qp.send }
 
@@ -138,20 +137,20 @@ func (qp *queuePair) RecvQueue() driver.RecvQueue {
 	return &qp.recv
 }
 
-func (qp *queuePair) Modify(attr *kernel.QPAttr) error {
+func (qp *queuePair) Modify(attr *driver.QPAttr) error {
 	a := *attr
-	if a.Mask&kernel.MaskRNRRetries != 0 && !qp.device.has(abi.EFAQueryDeviceCapsRNRRetry) {
+	if a.Mask&driver.MaskRNRRetries != 0 && !qp.device.has(abi.EFAQueryDeviceCapsRNRRetry) {
 		if a.RNRRetries != retryForever {
 			return unsupported("this EFA cannot limit RNR retries")
 		}
-		a.Mask &^= kernel.MaskRNRRetries
+		a.Mask &^= driver.MaskRNRRetries
 	}
-	return qp.device.kernel.ModifyQP(qp.kernel.Handle, &a, kernel.Payload{})
+	return qp.QP.Modify(&a)
 }
 
 func (qp *queuePair) Attach() {
-	qp.sendCQ.attach(&qp.send.workQueue, qp.Number(), abi.EFASendQueue)
-	qp.recvCQ.attach(&qp.recv.workQueue, qp.Number(), abi.EFARecvQueue)
+	qp.sendCQ.attach(&qp.send.workQueue, qp.number, abi.EFASendQueue)
+	qp.recvCQ.attach(&qp.recv.workQueue, qp.number, abi.EFARecvQueue)
 	if qp.send.budget == nil {
 		qp.send.AllowSingle()
 	}
@@ -171,12 +170,12 @@ func (qp *queuePair) Reset() {
 }
 
 func (qp *queuePair) Destroy() error {
-	if err := qp.device.kernel.DestroyQP(qp.kernel.Handle); err != nil {
+	if err := qp.QP.Destroy(); err != nil {
 		return err
 	}
 	// An error here would make the caller destroy the QP's handle again, which by then may be
 	// another object's. A registration that stays behind shows when its PD is closed.
-	_ = qp.device.kernel.DestroyMR(qp.anchorMR)
+	_ = qp.anchorMR.Destroy()
 	return nil
 }
 

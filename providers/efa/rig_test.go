@@ -42,7 +42,7 @@ func newRig(tb testing.TB, depth, cqDepth uint32) *rig {
 }
 
 func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
-	qp := &queuePair{kernel: kernel.QP{Number: number}, sendCQ: cq, recvCQ: cq}
+	qp := &queuePair{number: number, sendCQ: cq, recvCQ: cq}
 	qp.send = sendQueue{depth: depth, ring: make([]mmio.Block, ringSlots), doorbell: new(uint32), maxBatch: 16}
 	qp.send.Stage(new(llq.Lane))
 	qp.send.Address(testDest)

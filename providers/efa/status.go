@@ -45,7 +45,7 @@ var failures = map[uint32]struct {
 }
 
 func fail(c *driver.Completion, code uint8) {
-	c.Status, c.Vendor, c.Driver = driver.StatusGeneral, uint32(code), uint8(abi.DriverEFA)
+	c.Status, c.Vendor, c.Driver = driver.StatusGeneral, uint32(code), driver.ID(abi.DriverEFA)
 	if failure, known := failures[c.Vendor]; known {
 		c.Status = failure.status
 	}

@@ -33,33 +33,31 @@ var deviceRates = [...]uint8{
 
 // An addressHandle holds the address vector that each of its requests carries.
 type addressHandle struct {
-	handle kernel.Handle
+	kernel.AH
 	vector abi.Mlx5AV
 }
 
 // CreateAH asks the kernel on InfiniBand too, where only its checks of the port
 // and the path are needed.
-func (d *device) CreateAH(pd driver.PD, path kernel.Path, link kernel.LinkLayer) (driver.AH, error) {
+func (d *device) CreateAH(pd driver.PD, path driver.Path, link driver.LinkLayer) (driver.AH, error) {
 	var resp abi.Mlx5CreateAHResp
-	handle, err := d.kernel.CreateAH(pd.Handle, path, kernel.Payload{Out: kernel.Bytes(&resp)})
+	made, err := d.Kernel.CreateAH(pd, path, kernel.Payload{Out: kernel.Bytes(&resp)})
 	if err != nil {
 		return nil, err
 	}
-	return &addressHandle{handle, addressVector(path, link, resp.DMAC)}, nil
+	return &addressHandle{made, addressVector(path, link, resp.DMAC)}, nil
 }
 
-func (a *addressHandle) Handle() kernel.Handle { return a.handle }
-
-func addressVector(path kernel.Path, link kernel.LinkLayer, mac [6]byte) (v abi.Mlx5AV) {
+func addressVector(path driver.Path, link driver.LinkLayer, mac [6]byte) (v abi.Mlx5AV) {
 	if int(path.StaticRate) < len(deviceRates) {
 		v.StatRateSL = deviceRates[path.StaticRate] << rateShift
 	}
 	flow := path.FlowLabel & flowLabelMask
 	route := uint32(path.SourceIndex)<<sourceIndexShift | flow
-	if link == kernel.LinkEthernet {
+	if link == driver.LinkEthernet {
 		v.StatRateSL |= path.SL & priorityMask << priorityShift
 		v.RMAC = mac
-		if path.SourceType == abi.GIDTypeRoCEV2 {
+		if path.SourceType == driver.GIDRoCEv2 {
 			*v.UDPSport() = abi.ToBE16(sourcePort(flow))
 		}
 	} else {

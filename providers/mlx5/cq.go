@@ -78,14 +78,14 @@ type cq struct {
 	senders   directory[sendQueue]
 	receivers directory[receiver]
 
+	kernel.CQ
 	device *device
-	handle kernel.Handle
 	number uint32
 	memory []byte
 	events atomic.Uint32
 }
 
-func (d *device) CreateCQ(s kernel.CQSpec) (driver.CQ, error) {
+func (d *device) CreateCQ(s driver.CQSpec) (driver.CQ, error) {
 	c := &cq{
 		device: d, keyOffset: cqeQPOffset, ethernet: d.ethernet(),
 		senders: newDirectory[sendQueue](), receivers: newDirectory[receiver](),
@@ -103,7 +103,7 @@ func (d *device) CreateCQ(s kernel.CQSpec) (driver.CQ, error) {
 	return c, nil
 }
 
-func (c *cq) create(s kernel.CQSpec) (err error) {
+func (c *cq) create(s driver.CQSpec) (err error) {
 	d := c.device
 	if c.ring, c.memory, err = newCQRing(s.Depth, d.cqeSize); err != nil {
 		return err
@@ -120,13 +120,12 @@ func (c *cq) create(s kernel.CQSpec) (err error) {
 		payload.Attrs = []ioctl.Attr{ioctl.In(abi.Mlx5AttrCreateCQUARIndex, kernel.Bytes(&page))}
 	}
 	s.Depth = c.Depth()
-	created, err := d.kernel.CreateCQ(s, payload)
-	c.handle, c.number = created.Handle, resp.CQN
+	created, err := d.Kernel.CreateCQ(s, payload)
+	c.CQ, c.number = created, resp.CQN
 	return err
 }
 
-func (c *cq) Handle() kernel.Handle { return c.handle }
-func (c *cq) Depth() int            { return int(c.ring.entries) - 1 }
+func (c *cq) Depth() int { return int(c.ring.entries) - 1 }
 
 // Arm tells the device how far we have polled, so that it raises the event at
 // once if an entry came since. The record goes first: the device falls back on
@@ -169,7 +168,7 @@ func (c *cq) Resize(depth int) error {
 		return err
 	}
 	cmd := abi.Mlx5ResizeCQ{BufAddr: kernel.Address(memory), CQESize: uint16(next.stride)}
-	if _, err := c.device.kernel.ResizeCQ(c.handle, int(next.entries)-1, kernel.Payload{In: kernel.Bytes(&cmd)}); err != nil {
+	if err := c.ResizeWith(int(next.entries)-1, kernel.Payload{In: kernel.Bytes(&cmd)}); err != nil {
 		kernel.Unmap(memory)
 		return err
 	}

@@ -120,7 +120,7 @@ func TestEntriesThatMatchNothing(t *testing.T) {
 func TestTheDeviceLearnsOfPolledEntriesBeforeTheirSlotsAreFilled(t *testing.T) {
 	const sends = 8
 	r := newRig(t)
-	shared, spec := r.srq(1, nil), r.spec(driver.RC, abi.QPCap{MaxSendWR: sends})
+	shared, spec := r.srq(1, nil), r.spec(driver.RC, driver.QPCap{MaxSendWR: sends})
 	spec.SRQ = shared
 	qp := r.create(spec)
 	for i := range uint16(sends) {
@@ -210,7 +210,7 @@ func FuzzPoll(f *testing.F) {
 		}
 		shared, xrc := r.srq(3, nil), r.srq(3, r.cq)
 		xrc.Attach()
-		onShared := r.spec(driver.RC, abi.QPCap{MaxSendWR: 4})
+		onShared := r.spec(driver.RC, driver.QPCap{MaxSendWR: 4})
 		onShared.SRQ = shared
 		qps := []*qp{r.qp(driver.RC), r.qp(driver.UD), r.create(onShared)}
 		for range 3 {

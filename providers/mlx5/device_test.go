@@ -63,7 +63,7 @@ func TestEveryTransportTakesMaxInline(t *testing.T) {
 		r := newRig(t, func(k *fakeKernel) { k.context.MaxSQDescSz = size })
 		most := r.device.Info().MaxInline
 		for _, kind := range []driver.QPType{driver.RC, driver.UC, driver.UD, driver.XRCSend, driver.DCInitiator, driver.RawPacket} {
-			q := r.create(r.spec(kind, abi.QPCap{MaxSendWR: 1, MaxInlineData: uint32(most)})).send
+			q := r.create(r.spec(kind, driver.QPCap{MaxSendWR: 1, MaxInlineData: uint32(most)})).send
 			require.NoError(t, q.Inline(1, driver.OpSend, 0, ramp(most), remote))
 			assert.Equal(t, q.Head(), blocksOf(q.Ring.Block(0)[0].Segments()), "the count of segments fits its field")
 		}
@@ -72,7 +72,7 @@ func TestEveryTransportTakesMaxInline(t *testing.T) {
 
 func TestSizesAboveTheLimitAreNamed(t *testing.T) {
 	r := newRig(t)
-	for text, c := range map[string]abi.QPCap{
+	for text, c := range map[string]driver.QPCap{
 		"8193 is above the device's limit of 8192":   {MaxSendWR: 8193, MaxSendSGE: 1},
 		"1040 is above the device's limit of 1024":   {MaxSendWR: 1, MaxInlineData: 829},
 		"33 is above the device's limit of 32":       {MaxRecvWR: 1, MaxRecvSGE: 33},
@@ -82,9 +82,9 @@ func TestSizesAboveTheLimitAreNamed(t *testing.T) {
 		require.ErrorIs(t, err, driver.ErrInvalid)
 		assert.ErrorContains(t, err, text)
 	}
-	_, err := r.device.CreateSRQ(driver.SRQSpec{Kernel: kernel.SRQSpec{Depth: 32768}})
+	_, err := r.device.CreateSRQ(driver.SRQSpec{Depth: 32768})
 	require.ErrorContains(t, err, "limit of 32767")
-	_, err = r.device.CreateCQ(kernel.CQSpec{Depth: 1 << 24})
+	_, err = r.device.CreateCQ(driver.CQSpec{Depth: 1 << 24})
 	assert.ErrorIs(t, err, driver.ErrInvalid)
 }
 
@@ -94,8 +94,8 @@ func TestFailedCreationGivesEverythingBack(t *testing.T) {
 	records := len(r.device.records.free)
 	r.kernel.refuse = syscall.ENOMEM
 	_, qpErr := r.device.CreateQP(r.spec(driver.RC, usualCap))
-	_, cqErr := r.device.CreateCQ(kernel.CQSpec{Depth: 1})
-	_, srqErr := r.device.CreateSRQ(driver.SRQSpec{Kernel: kernel.SRQSpec{Depth: 1}, CQ: r.cq})
+	_, cqErr := r.device.CreateCQ(driver.CQSpec{Depth: 1})
+	_, srqErr := r.device.CreateSRQ(driver.SRQSpec{Depth: 1, CQ: r.cq})
 	assert.Equal(t, []error{syscall.ENOMEM, syscall.ENOMEM, syscall.ENOMEM}, []error{qpErr, cqErr, srqErr})
 	assert.Len(t, r.device.records.free, records)
 	r.kernel.refuse = nil
@@ -148,18 +148,18 @@ func TestSeveralUARsOnALargePage(t *testing.T) {
 
 func TestAddressVectors(t *testing.T) {
 	mac := [6]byte{2, 3, 4, 5, 6, 7}
-	path := kernel.Path{LID: 0x1234, SL: 5, PathBits: 3, StaticRate: 3, SourceIndex: 2, FlowLabel: 0xabcde, HopLimit: 64, TrafficClass: 0x28}
-	encode := func(link kernel.LinkLayer) []uint32 {
+	path := driver.Path{LID: 0x1234, SL: 5, PathBits: 3, StaticRate: 3, SourceIndex: 2, FlowLabel: 0xabcde, HopLimit: 64, TrafficClass: 0x28}
+	encode := func(link driver.LinkLayer) []uint32 {
 		v := addressVector(path, link, mac)
 		return words(wqe.RingOf(append(kernel.Bytes(&v), make([]byte, 16)...)), 12, 6)
 	}
-	assert.Equal(t, []uint32{0x85031234, 0, 0, 0, 0, 0}, encode(kernel.LinkInfiniBand))
+	assert.Equal(t, []uint32{0x85031234, 0, 0, 0, 0, 0}, encode(driver.LinkInfiniBand))
 	path.Global, path.GID[0] = true, 0xfe
-	assert.Equal(t, []uint32{0x85031234, 0, 0, 0x2840, 0x402abcde, 0xfe000000}, encode(kernel.LinkInfiniBand))
-	path.SourceType = abi.GIDTypeRoCEV1
-	assert.Equal(t, []uint32{0x8a000000, 0, 0x02030405, 0x06072840, 0x002abcde, 0xfe000000}, encode(kernel.LinkEthernet))
-	path.SourceType = abi.GIDTypeRoCEV2
-	assert.Equal(t, uint32(0x8a00fcf4), encode(kernel.LinkEthernet)[0])
+	assert.Equal(t, []uint32{0x85031234, 0, 0, 0x2840, 0x402abcde, 0xfe000000}, encode(driver.LinkInfiniBand))
+	path.SourceType = driver.GIDRoCEv1
+	assert.Equal(t, []uint32{0x8a000000, 0, 0x02030405, 0x06072840, 0x002abcde, 0xfe000000}, encode(driver.LinkEthernet))
+	path.SourceType = driver.GIDRoCEv2
+	assert.Equal(t, uint32(0x8a00fcf4), encode(driver.LinkEthernet)[0])
 
 	ports := map[uint16]bool{}
 	for range 100 {

@@ -48,8 +48,8 @@ func newFakeKernel() *fakeKernel {
 	}
 }
 
-func (*fakeKernel) Nodes() ([]kernel.Node, error)           { return nil, nil }
-func (k *fakeKernel) Open(kernel.Node) (kernel.File, error) { return k, nil }
+func (*fakeKernel) Nodes() ([]driver.Node, error)           { return nil, nil }
+func (k *fakeKernel) Open(driver.Node) (kernel.File, error) { return k, nil }
 func (*fakeKernel) Close() error                            { return nil }
 
 func (k *fakeKernel) Mmap(offset int64, size int, _ kernel.Protection) ([]byte, error) {
@@ -113,11 +113,7 @@ func (k *fakeKernel) Ioctl(request []byte) error {
 
 func (k *fakeKernel) open() (driver.Device, error) {
 	defer kernel.Substitute(k)()
-	context, err := kernel.Open(kernel.Node{Driver: kernel.DriverMlx5})
-	if err != nil {
-		return nil, err
-	}
-	return driver.Open(Provider(), context)
+	return driver.Open(Provider(), driver.Node{Driver: driver.ID(abi.DriverMlx5)})
 }
 
 // A rig is a device with one CQ. The test plays the adapter.
@@ -137,8 +133,8 @@ func newRig(tb testing.TB, changes ...func(*fakeKernel)) *rig {
 	}
 	d, err := r.kernel.open()
 	require.NoError(tb, err)
-	tb.Cleanup(d.Release)
-	c, err := d.CreateCQ(kernel.CQSpec{Depth: 63})
+	tb.Cleanup(func() { require.NoError(tb, d.Close()) })
+	c, err := d.CreateCQ(driver.CQSpec{Depth: 63})
 	require.NoError(tb, err)
 	tb.Cleanup(c.Release)
 	r.device, r.cq = d.(*device), c.(*cq)
@@ -147,11 +143,11 @@ func newRig(tb testing.TB, changes ...func(*fakeKernel)) *rig {
 
 func version0(k *fakeKernel) { k.context.CQEVersion = abi.Mlx5CQEVersionV0 }
 
-func (r *rig) spec(t driver.QPType, c abi.QPCap) driver.QPSpec {
-	return driver.QPSpec{Type: t, Kernel: kernel.QPSpec{Cap: c}, SendCQ: r.cq, RecvCQ: r.cq}
+func (r *rig) spec(t driver.QPType, c driver.QPCap) driver.QPSpec {
+	return driver.QPSpec{Type: t, Cap: c, SendCQ: r.cq, RecvCQ: r.cq}
 }
 
-var usualCap = abi.QPCap{MaxSendWR: 8, MaxRecvWR: 8, MaxSendSGE: 4, MaxRecvSGE: 2, MaxInlineData: 300}
+var usualCap = driver.QPCap{MaxSendWR: 8, MaxRecvWR: 8, MaxSendSGE: 4, MaxRecvSGE: 2, MaxInlineData: 300}
 
 func (r *rig) qp(t driver.QPType) *qp { return r.create(r.spec(t, usualCap)) }
 
@@ -175,7 +171,7 @@ func discard(q *qp) {
 
 func (r *rig) srq(depth int, cq driver.CQ) *srq {
 	r.Helper()
-	created, err := r.device.CreateSRQ(driver.SRQSpec{Kernel: kernel.SRQSpec{Depth: depth, MaxSGE: 2}, CQ: cq})
+	created, err := r.device.CreateSRQ(driver.SRQSpec{Depth: depth, MaxSGE: 2, CQ: cq})
 	require.NoError(r, err)
 	r.Cleanup(created.Release)
 	return created.(*srq)

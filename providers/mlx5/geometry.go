@@ -72,7 +72,7 @@ func (g geometry) sendBytes() int { return g.sendBlocks * blockSize }
 func (g geometry) recvBytes() int { return g.recvEntries * g.recvSize }
 
 func (l limits) geometry(s *driver.QPSpec) (g geometry, err error) {
-	c := s.Kernel.Cap
+	c := s.Cap
 	if c.MaxSendWR > 0 {
 		if g.sendBlocks, err = l.sendBlocks(s); err != nil {
 			return g, err
@@ -95,7 +95,7 @@ func (l limits) geometry(s *driver.QPSpec) (g geometry, err error) {
 // sendBlocks sizes a ring that holds a full queue of the largest requests. The
 // count of requests is then the only bound that posting has to check.
 func (l limits) sendBlocks(s *driver.QPSpec) (int, error) {
-	c := s.Kernel.Cap
+	c := s.Cap
 	data := roundUp(s.MaxTSOHeader, segmentSize) + int(c.MaxSendSGE)*segmentSize
 	if c.MaxInlineData > 0 {
 		data = max(data, int(roundUp(inlineHeaderSize+c.MaxInlineData, segmentSize)))

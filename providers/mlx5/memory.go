@@ -28,7 +28,7 @@ func mapOffset(command uint8, index uint16) uint64 {
 
 // A deviceMemory is a piece of the adapter's own memory.
 type deviceMemory struct {
-	handle  kernel.Handle
+	kernel.DM
 	mapping []byte
 	start   int
 }
@@ -36,7 +36,7 @@ type deviceMemory struct {
 func (d *device) AllocMemory(size int) (driver.Memory, error) {
 	var start uint64
 	var index uint16
-	handle, err := d.kernel.AllocDM(uint64(size), 0, kernel.Payload{Attrs: []ioctl.Attr{
+	made, err := d.Kernel.AllocDM(uint64(size), 0, kernel.Payload{Attrs: []ioctl.Attr{
 		ioctl.Const(abi.Mlx5AttrAllocDMReqType, abi.Mlx5DMTypeMemic),
 		ioctl.Out(abi.Mlx5AttrAllocDMRespStartOffset, kernel.Bytes(&start)),
 		ioctl.Out(abi.Mlx5AttrAllocDMRespPageIndex, kernel.Bytes(&index)),
@@ -44,15 +44,13 @@ func (d *device) AllocMemory(size int) (driver.Memory, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &deviceMemory{handle: handle, start: int(start)}
+	m := &deviceMemory{DM: made, start: int(start)}
 	length := roundUp(m.start+size, os.Getpagesize())
-	if m.mapping, err = d.kernel.Mmap(mapOffset(abi.Mlx5MmapDeviceMem, index), length, kernel.Readable|kernel.Writable); err != nil {
-		return nil, errors.Join(fmt.Errorf("map device memory: %w", err), d.kernel.DestroyDM(handle))
+	if m.mapping, err = d.Kernel.Mmap(mapOffset(abi.Mlx5MmapDeviceMem, index), length, kernel.Readable|kernel.Writable); err != nil {
+		return nil, errors.Join(fmt.Errorf("map device memory: %w", err), made.Destroy())
 	}
 	return m, nil
 }
-
-func (m *deviceMemory) Handle() kernel.Handle { return m.handle }
 
 // wordsFrom returns the words from the one that holds a byte, and the byte's place in it.
 func (m *deviceMemory) wordsFrom(offset int) (words []uint32, skip int) {

@@ -20,15 +20,14 @@ import (
 )
 
 // Provider returns the provider, for package uverbs.
-func Provider() driver.Provider { return driver.NewProvider(open, nil) }
+func Provider() driver.Provider { return driver.NewProvider(kernel.Opener(open), nil) }
 
 // A device is an open adapter.
 type device struct {
 	clock
 
-	kernel  *kernel.Context
+	kernel.Device
 	context abi.Mlx5AllocUcontextResp
-	info    driver.Info
 	cqeSize uint32
 
 	uars    uarPool
@@ -42,15 +41,16 @@ var (
 )
 
 func open(k *kernel.Context) (driver.Device, error) {
-	d := &device{kernel: k}
+	d := &device{Device: kernel.Device{Kernel: k}}
 	var err error
 	if d.cqeSize, err = cqeSizeFromEnvironment(); err != nil {
 		return nil, err
 	}
-	if err := d.getContext(); err != nil {
+	context, err := d.getContext()
+	if err != nil {
 		return nil, err
 	}
-	if err := d.query(); err != nil {
+	if err := d.query(context); err != nil {
 		return nil, err
 	}
 	if err := d.uars.open(k, &d.context, blueFlameWanted()); err != nil {
@@ -77,46 +77,47 @@ func blueFlameWanted() bool {
 	return off == "" || off == "0"
 }
 
-func (d *device) getContext() (err error) {
+func (d *device) getContext() (kernel.ContextInfo, error) {
 	request := abi.Mlx5AllocUcontextReqV2{
 		TotalNumBFRegs:      ownRegisters + sharedRegisters,
 		NumLowLatencyBFRegs: ownRegisters,
 		MaxCQEVersion:       abi.Mlx5CQEVersionV1,
 		LibCaps:             abi.Mlx5LibCap4kUAR | abi.Mlx5LibCapDynUAR,
 	}
-	d.info.Context, err = d.kernel.GetContext(kernel.Payload{In: kernel.Bytes(&request), Out: kernel.Bytes(&d.context)})
+	context, err := d.Kernel.GetContext(kernel.Payload{In: kernel.Bytes(&request), Out: kernel.Bytes(&d.context)})
 	switch {
 	case err != nil:
-		return err
 	case d.context.TotBFRegs != 0:
-		return fmt.Errorf("this kernel's mlx5_ib cannot allocate doorbell pages on demand: %w", errors.ErrUnsupported)
+		err = fmt.Errorf("this kernel's mlx5_ib cannot allocate doorbell pages on demand: %w", errors.ErrUnsupported)
 	case d.context.CQEVersion > abi.Mlx5CQEVersionV1:
-		return fmt.Errorf("completion entries of version %d: %w", d.context.CQEVersion, errors.ErrUnsupported)
+		err = fmt.Errorf("completion entries of version %d: %w", d.context.CQEVersion, errors.ErrUnsupported)
 	}
-	return nil
+	return context, err
 }
 
-func (d *device) query() (err error) {
+func (d *device) query(context kernel.ContextInfo) error {
 	var extra abi.Mlx5QueryDeviceResp
-	if d.info.Attr, err = d.kernel.QueryDevice(kernel.Payload{Out: kernel.Bytes(&extra)}); err != nil {
+	attr, err := d.Kernel.QueryDevice(kernel.Payload{Out: kernel.Bytes(&extra)})
+	if err != nil {
 		return err
 	}
-	d.info.Features = d.features()
-	d.info.MaxInline = d.limits().maxInline()
-	if d.info.Features&driver.FeatureRawPacket == 0 {
+	d.Description = kernel.Describe(context, &attr)
+	d.Description.Features = d.features(&attr)
+	d.Description.MaxInline = d.limits().maxInline()
+	if d.Description.Features&driver.FeatureRawPacket == 0 {
 		return nil
 	}
 	if d.context.EthMinInline != abi.Mlx5UserInlineModeNone {
-		d.info.MinRawHeader = linkHeaderSize
+		d.Description.MinRawHeader = linkHeaderSize
 	}
 	if extra.TSOCaps.SupportedQpts&(1<<abi.QPTypeRawPacket) != 0 && extra.TSOCaps.MaxTSO > 0 {
-		d.info.Features |= driver.FeatureTSO
-		d.info.MaxTSO = int(extra.TSOCaps.MaxTSO)
+		d.Description.Features |= driver.FeatureTSO
+		d.Description.MaxTSO = int(extra.TSOCaps.MaxTSO)
 	}
 	return nil
 }
 
-func (d *device) features() driver.Features {
+func (d *device) features(attr *kernel.DeviceAttr) driver.Features {
 	const (
 		// The kernel does not announce DC, CQ resize or dma-buf. Where
 		// one is missing, the command that needs it says so.
@@ -126,8 +127,8 @@ func (d *device) features() driver.Features {
 			driver.FeatureCQEvents | driver.FeatureCQResize | driver.FeatureReregister | driver.FeatureDMABuf
 		never = driver.FeatureSRQResize | driver.FeatureAtomicWrite | driver.FeatureFlush
 	)
-	features := driver.Reported(&d.info.Attr)&^never | always
-	if d.info.Attr.ODPCaps.PerTransportCaps.RCODPCaps == 0 { // it pages for dma-bufs alone
+	features := d.Description.Features&^never | always
+	if attr.ODPCaps.PerTransportCaps.RCODPCaps == 0 { // it pages for dma-bufs alone
 		features &^= driver.FeatureOnDemand
 	}
 	if d.ethernet() && d.indexed() {
@@ -143,20 +144,13 @@ func (d *device) ethernet() bool { return d.context.EthMinInline != abi.Mlx5User
 // version 0 carry only the numbers that the device chose.
 func (d *device) indexed() bool { return d.context.CQEVersion == abi.Mlx5CQEVersionV1 }
 
-func (d *device) Info() driver.Info { return d.info }
-
 func (d *device) AllocPD() (driver.PD, error) {
-	var resp abi.Mlx5AllocPDResp
-	handle, err := d.kernel.AllocPD(kernel.Payload{Out: kernel.Bytes(&resp)})
-	return driver.PD{Handle: handle, Number: resp.PDN}, err
+	return d.Kernel.AllocPD(kernel.Payload{Out: kernel.Bytes(&abi.Mlx5AllocPDResp{})})
 }
 
-func (d *device) AllocMW(pd driver.PD, t kernel.MWType) (kernel.MW, error) {
-	return d.kernel.AllocMW(pd.Handle, t, kernel.Payload{})
-}
-
-func (d *device) Release() {
+func (d *device) Close() error {
 	d.releaseClock()
 	d.uars.release()
 	d.records.release()
+	return d.Device.Close()
 }

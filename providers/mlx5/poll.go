@@ -242,7 +242,7 @@ func fail(e *abi.Mlx5CQE64, out *driver.Completion) {
 	}
 	*out = driver.Completion{
 		ID: out.ID, QP: out.QP, Op: out.Op, FromSRQ: out.FromSRQ,
-		Status: status, Vendor: uint32(f.VendorErrSynd), Driver: uint8(abi.DriverMlx5),
+		Status: status, Vendor: uint32(f.VendorErrSynd), Driver: driver.ID(abi.DriverMlx5),
 	}
 }
 

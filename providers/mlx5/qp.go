@@ -14,9 +14,9 @@ import (
 const eceVersion1 = 1 << 28
 
 type qp struct {
+	kernel.QP
 	device *device
 	kind   driver.QPType
-	handle kernel.Handle
 	key    key
 
 	memory   []byte // both rings
@@ -56,13 +56,13 @@ func (q *qp) create(s *driver.QPSpec) error {
 		return err
 	}
 	var resp abi.Mlx5CreateQPResp
-	created, err := d.kernel.CreateQP(s.Kernel, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
+	created, err := d.Kernel.CreateQP(*s, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
 	if err != nil {
 		return err
 	}
-	q.handle = created.Handle
+	q.QP = created
 	if q.kind != driver.DCTarget {
-		q.setNumber(created.Number)
+		q.setNumber(created.Number())
 	}
 	return nil
 }
@@ -118,8 +118,7 @@ func (q *qp) setNumber(number uint32) {
 	}
 }
 
-func (q *qp) Handle() kernel.Handle { return q.handle }
-func (q *qp) Number() uint32        { return q.receiver.number }
+func (q *qp) Number() uint32 { return q.receiver.number }
 
 func (q *qp) SendQueue() driver.SendQueue {
 	if q.send == nil {
@@ -135,31 +134,31 @@ func (q *qp) RecvQueue() driver.RecvQueue {
 	return q.receiver.own
 }
 
-func (q *qp) Modify(a *kernel.QPAttr) error {
-	if a.MovesTo(kernel.StateSQD) { // to which the kernel says only EINVAL
+func (q *qp) Modify(a *driver.QPAttr) error {
+	if a.MovesTo(driver.StateSQD) { // to which the kernel says only EINVAL
 		return fmt.Errorf("mlx5 cannot pause a send queue in SQD: %w", errors.ErrUnsupported)
 	}
 	if q.kind == driver.DCTarget {
 		return q.modifyTarget(a)
 	}
 	raw := q.kind == driver.RawPacket && q.receiver.own != nil
-	if raw && a.MovesTo(kernel.StateError) {
+	if raw && a.MovesTo(driver.StateError) {
 		q.receiver.own.reveal() // the device flushes only what it knows of
 	}
-	if err := q.device.kernel.ModifyQP(q.handle, a, kernel.Payload{}); err != nil {
+	if err := q.QP.Modify(a); err != nil {
 		return err
 	}
-	if raw && a.MovesTo(kernel.StateRTR) {
+	if raw && a.MovesTo(driver.StateRTR) {
 		q.receiver.own.reveal()
 	}
 	return nil
 }
 
 // modifyTarget moves a DC target, which the device creates only at RTR.
-func (q *qp) modifyTarget(a *kernel.QPAttr) error {
+func (q *qp) modifyTarget(a *driver.QPAttr) error {
 	var resp abi.Mlx5ModifyQPResp
-	err := q.device.kernel.ModifyQP(q.handle, a, kernel.Payload{In: kernel.Bytes(&abi.Mlx5ModifyQP{}), Out: kernel.Bytes(&resp)})
-	if err == nil && a.MovesTo(kernel.StateRTR) {
+	err := q.ModifyWith(a, kernel.Payload{In: kernel.Bytes(&abi.Mlx5ModifyQP{}), Out: kernel.Bytes(&resp)})
+	if err == nil && a.MovesTo(driver.StateRTR) {
 		q.setNumber(resp.Dctn)
 	}
 	return err
@@ -195,8 +194,6 @@ func (q *qp) Reset() {
 		q.receiver.own.reset()
 	}
 }
-
-func (q *qp) Destroy() error { return q.device.kernel.DestroyQP(q.handle) }
 
 func (q *qp) Release() {
 	q.device.putIndex(q.key)

@@ -20,7 +20,7 @@ type recvQueue struct {
 
 func newRecvQueue(s *driver.QPSpec, memory []byte, wqeSize int, r *record) *recvQueue {
 	q := &recvQueue{raw: s.Type == driver.RawPacket, shown: &r[abi.Mlx5RcvDBR]}
-	q.Init(memory, wqeSize, int(s.Kernel.Cap.MaxRecvWR))
+	q.Init(memory, wqeSize, int(s.Cap.MaxRecvWR))
 	q.reset()
 	return q
 }

@@ -13,12 +13,11 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 func TestReceives(t *testing.T) {
 	r := newRig(t)
-	qp := r.create(r.spec(driver.RC, abi.QPCap{MaxRecvWR: 5, MaxRecvSGE: 2}))
+	qp := r.create(r.spec(driver.RC, driver.QPCap{MaxRecvWR: 5, MaxRecvSGE: 2}))
 	q := qp.receiver.own
 	require.NoError(t, q.Post(1, driver.SGE{Len: math.MaxInt32, Key: 9}))
 	require.NoError(t, q.PostList(2, []driver.SGE{local, local}))
@@ -42,10 +41,10 @@ func TestReceives(t *testing.T) {
 
 func TestRawReceivesAreHiddenUntilRTR(t *testing.T) {
 	qp := newRig(t).qp(driver.RawPacket)
-	for _, state := range []kernel.QPState{kernel.StateRTR, kernel.StateError} {
+	for _, state := range []driver.QPState{driver.StateRTR, driver.StateError} {
 		require.NoError(t, qp.receiver.own.Post(1, local))
 		require.Zero(t, count(&qp.record[abi.Mlx5RcvDBR]))
-		require.NoError(t, qp.Modify(&kernel.QPAttr{Mask: kernel.MaskState, State: state}))
+		require.NoError(t, qp.Modify(&driver.QPAttr{Mask: driver.MaskState, State: state}))
 		require.Equal(t, uint32(1), count(&qp.record[abi.Mlx5RcvDBR]))
 		qp.Reset()
 	}
@@ -77,7 +76,7 @@ func TestSharedReceivesEndInAnyOrder(t *testing.T) {
 	for _, limit := range []uint32{8, 1 << 15} { // without and with WQEs that rest
 		r := newRig(t, func(k *fakeKernel) { k.context.MaxSRQRecvWR = limit })
 		shared, random := &srqReader{srq: r.srq(7, nil)}, rand.New(rand.NewPCG(5, 6))
-		spec := r.spec(driver.RC, abi.QPCap{})
+		spec := r.spec(driver.RC, driver.QPCap{})
 		spec.SRQ = shared.srq
 		qp := r.create(spec)
 		var held []fetched

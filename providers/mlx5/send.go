@@ -47,13 +47,13 @@ func (q *qp) newSendQueue(s *driver.QPSpec, memory []byte) *sendQueue {
 	send := &sendQueue{
 		register:   q.register,
 		kind:       s.Type,
-		linkHeader: q.device.info.MinRawHeader,
+		linkHeader: q.device.Description.MinRawHeader,
 		memory:     q.memory,
 	}
 	send.Ring = wqe.RingOf(memory)
 	send.Record, send.Register, send.Alone = &q.record[abi.Mlx5SndDBR], &q.register.BlueFlame, q.register.private()
 	send.blocks = send.Ring.Blocks()
-	send.Ledger.Init(int(s.Kernel.Cap.MaxSendWR))
+	send.Ledger.Init(int(s.Cap.MaxSendWR))
 	return send
 }
 

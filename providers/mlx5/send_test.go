@@ -200,7 +200,7 @@ func TestBindFencesTheNextRequest(t *testing.T) {
 		return words(q.Ring, newest(q)*blockSize, 3)[2]
 	}
 	bind := driver.Request{Op: driver.OpBind, Bind: driver.BindSpec{
-		Type: kernel.MWType2, OldKey: 0x500, NewKey: 0x501, Addr: 0x1000, Len: 64, LocalKey: 0x99, Access: abi.AccessRemoteWrite,
+		Type: driver.MWType2, OldKey: 0x500, NewKey: 0x501, Addr: 0x1000, Len: 64, LocalKey: 0x99, Access: driver.AccessRemoteWrite,
 	}}
 	require.NoError(t, q.Post(&bind))
 	assert.Equal(t, []uint32{0x25, 0x1230c, 8, 0x500, 0xb0000000, 0x40000, 0, 0x203c6041}, words(q.Ring, 0, 8))
@@ -242,11 +242,11 @@ func TestFrames(t *testing.T) {
 func TestABatchOutlivesItsDevice(t *testing.T) {
 	d, err := newFakeKernel().open()
 	require.NoError(t, err)
-	qp, err := d.CreateQP(driver.QPSpec{Kernel: kernel.QPSpec{Cap: usualCap}})
+	qp, err := d.CreateQP(driver.QPSpec{Cap: usualCap})
 	require.NoError(t, err)
 	q := qp.SendQueue()
 	qp.Release()
-	d.Release()
+	require.NoError(t, d.Close())
 	require.NoError(t, q.Transfer(1, driver.OpWrite, 0, local, remote))
 	q.Abort()
 	q.Free()

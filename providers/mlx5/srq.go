@@ -1,9 +1,6 @@
 package mlx5
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
 	"github.com/goverbs/goverbs/internal/sys/abi"
@@ -17,7 +14,6 @@ import (
 // goes to the end. One WQE always stays unposted, to hold the link to the next.
 type srq struct {
 	device *device
-	handle kernel.Handle
 	memory []byte
 	record *record
 
@@ -38,6 +34,8 @@ type srq struct {
 	canRest     bool
 	posted      uint32
 	outstanding latch.Counter
+
+	kernel.SRQ
 }
 
 // A slot is what software keeps of a WQE.
@@ -51,17 +49,17 @@ type slot struct {
 type list struct{ head, tail uint16 }
 
 func (d *device) CreateSRQ(s driver.SRQSpec) (driver.SRQ, error) {
-	q := &srq{device: d, key: noKey, depth: uint64(s.Kernel.Depth)}
+	q := &srq{device: d, key: noKey, depth: uint64(s.Depth)}
 	q.cq, _ = s.CQ.(*cq)
 	q.receiver = receiver{kind: driver.XRCRecv, shared: q}
-	if err := q.create(s.Kernel); err != nil {
+	if err := q.create(s); err != nil {
 		q.Release()
 		return nil, err
 	}
 	return q, nil
 }
 
-func (q *srq) create(s kernel.SRQSpec) (err error) {
+func (q *srq) create(s driver.SRQSpec) (err error) {
 	d := q.device
 	if err := q.makeRing(s); err != nil {
 		return err
@@ -76,18 +74,18 @@ func (q *srq) create(s kernel.SRQSpec) (err error) {
 	}
 	var resp abi.Mlx5CreateSRQResp
 	s.Depth, s.MaxSGE = len(q.slots)-1, q.room() // from which the kernel derives the same ring
-	created, err := d.kernel.CreateSRQ(s, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
+	created, err := d.Kernel.CreateSRQ(s, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
 	if err != nil {
 		return err
 	}
-	q.handle, q.number = created.Handle, resp.SRQN
+	q.SRQ, q.number = created, resp.SRQN
 	if q.cq != nil && !d.indexed() {
 		q.key = srqKey(q.number)
 	}
 	return nil
 }
 
-func (q *srq) makeRing(s kernel.SRQSpec) (err error) {
+func (q *srq) makeRing(s driver.SRQSpec) (err error) {
 	l := q.device.limits()
 	size, listed := powerOfTwo((1+max(s.MaxSGE, 1))*segmentSize), powerOfTwo(s.Depth+1)
 	switch {
@@ -219,19 +217,10 @@ func (q *srq) repost(i uint16) bool {
 	return true
 }
 
-func (q *srq) Outstanding() int      { return int(q.outstanding.Load()) }
-func (q *srq) Handle() kernel.Handle { return q.handle }
-func (q *srq) Number() uint32        { return q.number }
-func (q *srq) Attach()               { q.cq.receivers.add(q.key, &q.receiver) }
-func (q *srq) Detach()               { q.cq.receivers.remove(q.key) }
-
-func (q *srq) SetLimit(limit int) error {
-	return q.device.kernel.SetSRQLimit(q.handle, limit, kernel.Payload{})
-}
-
-func (*srq) Resize(int) error {
-	return fmt.Errorf("mlx5 cannot resize a shared receive queue: %w", errors.ErrUnsupported)
-}
+func (q *srq) Outstanding() int { return int(q.outstanding.Load()) }
+func (q *srq) Number() uint32   { return q.number }
+func (q *srq) Attach()          { q.cq.receivers.add(q.key, &q.receiver) }
+func (q *srq) Detach()          { q.cq.receivers.remove(q.key) }
 
 func (q *srq) Release() {
 	q.device.putIndex(q.key)

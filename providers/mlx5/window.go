@@ -7,7 +7,6 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/internal/wqe"
 )
 
@@ -44,7 +43,7 @@ func (q *sendQueue) postBind(e driver.Entry, b *driver.BindSpec) error {
 }
 
 func (q *sendQueue) postInvalidate(e driver.Entry, key uint32) {
-	q.finishUMR(e, key, q.putFree(kernel.MWType2, 0))
+	q.finishUMR(e, key, q.putFree(driver.MWType2, 0))
 }
 
 // finishUMR fences the next request, which could otherwise use the key, or tell
@@ -58,7 +57,7 @@ func (q *sendQueue) finishUMR(e driver.Entry, key, end uint32) {
 func (q *sendQueue) putBind(b *driver.BindSpec) uint32 {
 	control := abi.Mlx5WQEUMRCtrlSeg{Flags: umrFlags, XltOctowords: abi.ToBE16(blockSize / segmentSize)}
 	mask, owner := uint64(freeMask|rangeMask), uint32(anyQP)
-	if b.Type == kernel.MWType2 { // it must be free, and then belongs to this QP
+	if b.Type == driver.MWType2 { // it must be free, and then belongs to this QP
 		control.Flags |= abi.Mlx5UMRCheckNotFree
 		mask, owner = mask|abi.Mlx5MKeyMaskQPN, q.number
 	}
@@ -66,7 +65,7 @@ func (q *sendQueue) putBind(b *driver.BindSpec) uint32 {
 	context, offset := q.putUMR(&control, owner, b.NewKey)
 	context.Status, context.Flags = 0, permissions(b.Access)
 	context.StartAddr, context.Len = abi.ToBE64(b.Addr), abi.ToBE64(b.Len)
-	if b.Access&abi.AccessZeroBased != 0 {
+	if b.Access&driver.AccessZeroBased != 0 {
 		context.StartAddr = 0
 	}
 	*wqe.At[[blockSize / segmentSize]abi.Mlx5KLM](q.Ring, offset) = [blockSize / segmentSize]abi.Mlx5KLM{
@@ -75,9 +74,9 @@ func (q *sendQueue) putBind(b *driver.BindSpec) uint32 {
 	return offset + blockSize
 }
 
-func (q *sendQueue) putFree(t kernel.MWType, newKey uint32) uint32 {
+func (q *sendQueue) putFree(t driver.MWType, newKey uint32) uint32 {
 	control := abi.Mlx5WQEUMRCtrlSeg{Flags: umrFlags, MKeyMask: abi.ToBE64(freeMask)}
-	if t == kernel.MWType2 {
+	if t == driver.MWType2 {
 		control.Flags |= umrCheckQP
 		control.MKeyMask = abi.ToBE64(freeMask | abi.Mlx5MKeyMaskQPN)
 	}
@@ -96,15 +95,15 @@ func (q *sendQueue) putUMR(control *abi.Mlx5WQEUMRCtrlSeg, owner, newKey uint32)
 	return context, offset + keyContextSize
 }
 
-func permissions(access kernel.Access) (granted uint8) {
+func permissions(access driver.Access) (granted uint8) {
 	for _, p := range [...]struct {
-		access kernel.Access
+		access driver.Access
 		bit    uint8
 	}{
-		{abi.AccessLocalWrite, abi.Mlx5PermLocalWrite},
-		{abi.AccessRemoteRead, abi.Mlx5PermRemoteRead},
-		{abi.AccessRemoteWrite, abi.Mlx5PermRemoteWrite},
-		{abi.AccessRemoteAtomic, abi.Mlx5PermAtomic},
+		{driver.AccessLocalWrite, abi.Mlx5PermLocalWrite},
+		{driver.AccessRemoteRead, abi.Mlx5PermRemoteRead},
+		{driver.AccessRemoteWrite, abi.Mlx5PermRemoteWrite},
+		{driver.AccessRemoteAtomic, abi.Mlx5PermAtomic},
 	} {
 		if access&p.access != 0 {
 			granted |= p.bit

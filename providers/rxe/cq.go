@@ -14,33 +14,31 @@ type cq struct {
 	qps    map[uint32]*qp
 	last   *qp // the QP of the newest completion
 
+	kernel.CQ
 	kernel               *kernel.Context
-	handle               kernel.Handle
 	armAny, armSolicited kernel.Prepared
 }
 
-func (d *device) CreateCQ(spec kernel.CQSpec) (driver.CQ, error) {
+func (d *device) CreateCQ(spec driver.CQSpec) (driver.CQ, error) {
 	var resp abi.RxeCreateCQResp
-	made, err := d.kernel.CreateCQ(spec, kernel.Payload{Out: kernel.Bytes(&resp)})
+	made, err := d.Kernel.CreateCQ(spec, kernel.Payload{Out: kernel.Bytes(&resp)})
 	if err != nil {
 		return nil, err
 	}
-	c := &cq{kernel: d.kernel, handle: made.Handle, qps: map[uint32]*qp{}}
+	c := &cq{CQ: made, kernel: d.Kernel, qps: map[uint32]*qp{}}
 	var errs [3]error
-	c.ring, errs[0] = mapRing(d.kernel, resp.Mi, spec.Depth, cqeSize)
-	c.armAny, errs[1] = d.kernel.PrepareArm(made.Handle, false)
-	c.armSolicited, errs[2] = d.kernel.PrepareArm(made.Handle, true)
+	c.ring, errs[0] = mapRing(d.Kernel, resp.Mi, spec.Depth, cqeSize)
+	c.armAny, errs[1] = made.PrepareArm(false)
+	c.armSolicited, errs[2] = made.PrepareArm(true)
 	if err := errors.Join(errs[:]...); err != nil {
 		c.Release()
-		return nil, errors.Join(err, d.kernel.DestroyCQ(made.Handle))
+		return nil, errors.Join(err, made.Destroy())
 	}
 	return c, nil
 }
 
-func (c *cq) Handle() kernel.Handle { return c.handle }
-func (c *cq) Depth() int            { return int(c.ring.mask) }
-func (*cq) Notified()               {}
-func (c *cq) Release()              { c.ring.unmap() }
+func (c *cq) Depth() int { return int(c.ring.mask) }
+func (c *cq) Release()   { c.ring.unmap() }
 
 func (c *cq) Arm(solicitedOnly bool) error {
 	if solicitedOnly {
@@ -52,7 +50,7 @@ func (c *cq) Arm(solicitedOnly bool) error {
 // Resize makes the kernel move the entries to a new ring.
 func (c *cq) Resize(depth int) error {
 	var resp abi.RxeResizeCQResp
-	if _, err := c.kernel.ResizeCQ(c.handle, depth, kernel.Payload{Out: kernel.Bytes(&resp)}); err != nil {
+	if err := c.ResizeWith(depth, kernel.Payload{Out: kernel.Bytes(&resp)}); err != nil {
 		return err
 	}
 	c.ring.unmap()
@@ -95,7 +93,7 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 	*out = driver.Completion{ID: request.ID, QP: q.number, Op: request.Op, FromSRQ: wc.WRID&tagShared != 0}
 	switch {
 	case wc.Status != abi.WCSuccess:
-		out.Status, out.Vendor, out.Driver = driver.Status(min(wc.Status, abi.WCGeneralErr)), wc.VendorErr, uint8(kernel.DriverRxe)
+		out.Status, out.Vendor, out.Driver = driver.Status(min(wc.Status, abi.WCGeneralErr)), wc.VendorErr, driver.ID(abi.DriverRxe)
 		if !q.failed.Load() {
 			q.flushReceives()
 		}

@@ -20,8 +20,6 @@ const (
 )
 
 type qp struct {
-	kernel   *kernel.Context
-	handle   kernel.Handle
 	number   uint32
 	datagram bool
 	cqs      [2]*cq
@@ -32,19 +30,25 @@ type qp struct {
 	failed    atomic.Bool // it is known to be in the error state
 	commands  sync.Mutex  // excludes flushReceives from other changes
 	destroyed bool
+
+	kernel.QP
+	device *device
 }
 
 func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
 	var resp abi.RxeCreateQPResp
-	made, err := d.kernel.CreateQP(spec.Kernel, kernel.Payload{Out: kernel.Bytes(&resp)})
+	made, err := d.Kernel.CreateQP(spec, kernel.Payload{Out: kernel.Bytes(&resp)})
 	if err != nil {
 		return nil, err
 	}
-	q := &qp{kernel: d.kernel, handle: made.Handle, number: made.Number, datagram: spec.Type == driver.UD, send: &sendQueue{bindings: &d.bindings}}
+	q := &qp{
+		QP: made, device: d, number: made.Number(), datagram: spec.Type == driver.UD,
+		send: &sendQueue{bindings: &d.bindings},
+	}
 	q.cqs[0], _ = spec.SendCQ.(*cq)
 	q.cqs[1], _ = spec.RecvCQ.(*cq)
 	q.shared, _ = spec.SRQ.(*srq)
-	if err := q.mapQueues(&resp, spec.Kernel.Cap); err != nil {
+	if err := q.mapQueues(&resp, spec.Cap); err != nil {
 		q.Release()
 		q.send.Free()
 		return nil, errors.Join(err, q.Destroy())
@@ -52,25 +56,23 @@ func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
 	return q, nil
 }
 
-func (q *qp) mapQueues(resp *abi.RxeCreateQPResp, want abi.QPCap) (err error) {
+func (q *qp) mapQueues(resp *abi.RxeCreateQPResp, want driver.QPCap) (err error) {
 	s := q.send
 	s.datagram = q.datagram
 	s.ledger.Init(int(want.MaxSendWR))
 	tail := max(int(want.MaxSendSGE)*sgeSize, int(want.MaxInlineData))
-	if s.ring, err = mapRing(q.kernel, resp.SQMi, int(want.MaxSendWR), sendWQESize+tail); err != nil {
+	if s.ring, err = mapRing(q.device.Kernel, resp.SQMi, int(want.MaxSendWR), sendWQESize+tail); err != nil {
 		return err
 	}
-	if s.doorbell, err = q.kernel.PrepareDoorbell(q.handle); err != nil || q.shared != nil {
+	if s.doorbell, err = q.PrepareDoorbell(q.device.doorbell); err != nil || q.shared != nil {
 		return err
 	}
 	q.recv = &recvQueue{qp: q}
 	q.recv.ledger.Init(int(want.MaxRecvWR))
-	q.recv.ring, err = mapRing(q.kernel, resp.RQMi, int(want.MaxRecvWR), recvWQESize+int(want.MaxRecvSGE)*sgeSize)
+	q.recv.ring, err = mapRing(q.device.Kernel, resp.RQMi, int(want.MaxRecvWR), recvWQESize+int(want.MaxRecvSGE)*sgeSize)
 	return err
 }
 
-func (q *qp) Handle() kernel.Handle       { return q.handle }
-func (q *qp) Number() uint32              { return q.number }
 func (q *qp) SendQueue() driver.SendQueue { return q.send }
 
 func (q *qp) RecvQueue() driver.RecvQueue {
@@ -80,27 +82,27 @@ func (q *qp) RecvQueue() driver.RecvQueue {
 	return q.recv
 }
 
-func (q *qp) Modify(attr *kernel.QPAttr) error {
+func (q *qp) Modify(attr *driver.QPAttr) error {
 	q.commands.Lock()
 	defer q.commands.Unlock()
 	q.send.bindings.settle(q.send, 0) // a reset wipes the slots
-	if err := q.kernel.ModifyQP(q.handle, attr, kernel.Payload{}); err != nil {
+	if err := q.QP.Modify(attr); err != nil {
 		return err
 	}
-	q.failed.Store(attr.MovesTo(kernel.StateError))
+	q.failed.Store(attr.MovesTo(driver.StateError))
 	switch {
 	case q.send.Outstanding() == 0:
 		return nil
-	case attr.MovesTo(kernel.StateReset):
+	case attr.MovesTo(driver.StateReset):
 		// Linux 6.12 rewinds its requester before it empties the ring. That would
 		// send the wiped slots later on, and could lose a request behind them.
-		return q.kernel.ModifyQP(q.handle, attr, kernel.Payload{})
-	case !attr.MovesTo(kernel.StateRTS):
+		return q.QP.Modify(attr)
+	case !attr.MovesTo(driver.StateRTS):
 		return nil
 	}
 	// Linux 6.1 does not by itself resume a queue that was paused. The
 	// queue's own command may be in use by a batch.
-	doorbell, err := q.kernel.PrepareDoorbell(q.handle)
+	doorbell, err := q.PrepareDoorbell(q.device.doorbell)
 	if err != nil {
 		return err
 	}
@@ -116,10 +118,10 @@ func (q *qp) flushReceives() {
 	if q.destroyed || q.recv == nil {
 		return
 	}
-	if now, err := q.kernel.QueryQP(q.handle, kernel.MaskState); err == nil && now.State == kernel.StateError {
+	if now, err := q.Query(driver.MaskState); err == nil && now.State == driver.StateError {
 		q.failed.Store(true)
 		// Without this the receives stay, which is all that an error could say.
-		_ = q.kernel.ModifyQP(q.handle, &kernel.QPAttr{Mask: kernel.MaskState, State: kernel.StateError}, kernel.Payload{})
+		_ = q.QP.Modify(&driver.QPAttr{Mask: driver.MaskState, State: driver.StateError})
 	}
 }
 
@@ -156,7 +158,7 @@ func (q *qp) Reset() {
 func (q *qp) Destroy() error {
 	q.commands.Lock()
 	defer q.commands.Unlock()
-	err := q.kernel.DestroyQP(q.handle)
+	err := q.QP.Destroy()
 	q.destroyed = err == nil
 	return err
 }

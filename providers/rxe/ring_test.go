@@ -25,8 +25,8 @@ type quietKernel struct {
 	commands int
 }
 
-func (*quietKernel) Nodes() ([]kernel.Node, error)           { return nil, nil }
-func (k *quietKernel) Open(kernel.Node) (kernel.File, error) { return k, nil }
+func (*quietKernel) Nodes() ([]driver.Node, error)           { return nil, nil }
+func (k *quietKernel) Open(driver.Node) (kernel.File, error) { return k, nil }
 
 func (k *quietKernel) Ioctl([]byte) error {
 	k.commands++
@@ -45,10 +45,13 @@ func testQueues(t *testing.T) (*qp, *cq, *quietKernel) {
 	t.Helper()
 	system := new(quietKernel)
 	defer kernel.Substitute(system)()
-	k, err := kernel.Open(kernel.Node{})
+	k, err := kernel.Open(driver.Node{})
 	require.NoError(t, err)
+	made, err := k.CreateQP(driver.QPSpec{}, kernel.Payload{})
+	require.NoError(t, err)
+	system.commands = 0
 	c := &cq{qps: map[uint32]*qp{}}
-	q := &qp{kernel: k, number: testNumber, cqs: [2]*cq{c, c}, send: new(sendQueue)}
+	q := &qp{QP: made, device: new(device), number: testNumber, cqs: [2]*cq{c, c}, send: new(sendQueue)}
 	q.recv = &recvQueue{qp: q}
 	for r, shift := range map[*ring]uint32{&c.ring: 6, &q.send.ring: 9, &q.recv.ring: 6} {
 		*r, err = newRing(ringMemory(shift, testDepth), testDepth, cqeSize)
@@ -56,7 +59,7 @@ func testQueues(t *testing.T) (*qp, *cq, *quietKernel) {
 	}
 	q.send.ledger.Init(testDepth)
 	q.recv.ledger.Init(testDepth)
-	q.send.doorbell, err = k.PrepareDoorbell(0)
+	q.send.doorbell, err = made.PrepareDoorbell(kernel.MayBlock)
 	require.NoError(t, err)
 	q.Attach()
 	return q, c, system

@@ -6,21 +6,18 @@
 package rxe
 
 import (
-	"errors"
-	"syscall"
-
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // Provider returns the provider, for package uverbs.
-func Provider() driver.Provider { return driver.NewProvider(open, nil) }
+func Provider() driver.Provider { return driver.NewProvider(kernel.Opener(open), nil) }
 
 type device struct {
-	kernel   *kernel.Context
-	info     driver.Info
+	kernel.Device
 	bindings bindings
+	doorbell kernel.Duration
 }
 
 const (
@@ -42,50 +39,36 @@ func open(k *kernel.Context) (driver.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	features := always | driver.Reported(&attr)&ifReported
-	// No flag tells of re-registration. A kernel that has the command
-	// complains of the handle instead.
-	if _, err := k.ReregisterMR(kernel.NoHandle, kernel.ChangeAccess, kernel.MRSpec{}); !errors.Is(err, syscall.EOPNOTSUPP) {
-		features |= driver.FeatureReregister
+	info := kernel.Describe(context, &attr)
+	info.Features = always | info.Features&ifReported
+	if k.CanReregister() {
+		info.Features |= driver.FeatureReregister
 	}
-	return &device{kernel: k, bindings: bindings{windows: map[windowIndex][]binding{}}, info: driver.Info{
-		Context: context, Attr: attr, Features: features,
-		MaxInline:          int(attr.Base.MaxSGE) * sgeSize, // inline data takes the place of the list
-		NoLastReceiveEvent: true,                            // Linux 6.1 never raises it
-		UnpinnedRings:      true,
-	}}, nil
-}
-
-func (d *device) Info() driver.Info { return d.info }
-
-func (*device) Release() {}
-
-func (d *device) AllocPD() (driver.PD, error) {
-	handle, err := d.kernel.AllocPD(kernel.Payload{})
-	return driver.PD{Handle: handle}, err
-}
-
-func (d *device) AllocMW(pd driver.PD, kind kernel.MWType) (kernel.MW, error) {
-	mw, err := d.kernel.AllocMW(pd.Handle, kind, kernel.Payload{})
-	if err == nil && kind == kernel.MWType2 {
-		d.bindings.open(mw.RKey)
-	}
-	return mw, err
+	info.MaxInline = info.MaxSGE * sgeSize // Inline data takes the place of the list.
+	info.LastReceiveEvent = false          // Linux 6.1 never raises it.
+	info.PinnedRings = false               // The kernel allocates them.
+	// rxe_check_pagefault, in the kernel's rxe_odp.c, indexes its list of pages by
+	// the IOVA less the virtual address, and checks no bound.
+	info.OnDemandNeedsAddress = true
+	return &device{
+		Device:   kernel.Device{Kernel: k, Description: info},
+		bindings: bindings{windows: map[windowIndex][]binding{}},
+		// Before Linux 6.12 the doorbell's system call sends the packets itself.
+		doorbell: kernel.Duration(kernel.ReleaseAtLeast(6, 12)),
+	}, nil
 }
 
 // An ah is known to requests by its number, not its handle.
 type ah struct {
-	handle kernel.Handle
+	kernel.AH
 	number uint32
 }
 
-func (a *ah) Handle() kernel.Handle { return a.handle }
-
-func (d *device) CreateAH(pd driver.PD, path kernel.Path, _ kernel.LinkLayer) (driver.AH, error) {
+func (d *device) CreateAH(pd driver.PD, path driver.Path, _ driver.LinkLayer) (driver.AH, error) {
 	var resp abi.RxeCreateAHResp
-	handle, err := d.kernel.CreateAH(pd.Handle, path, kernel.Payload{Out: kernel.Bytes(&resp)})
+	made, err := d.Kernel.CreateAH(pd, path, kernel.Payload{Out: kernel.Bytes(&resp)})
 	if err != nil {
 		return nil, err
 	}
-	return &ah{handle, resp.AHNum}, nil
+	return &ah{made, resp.AHNum}, nil
 }

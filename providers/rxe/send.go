@@ -124,7 +124,7 @@ func (s *sendQueue) Post(r *driver.Request) error {
 	case driver.OpBind:
 		b := &r.Bind
 		*wr.WR.MW() = abi.RxeSendWRWRMW{Addr: b.Addr, Length: b.Len, MRLKey: b.LocalKey, MWRKey: b.OldKey, RKey: b.NewKey, Access: uint32(b.Access)}
-		if b.Type == kernel.MWType2 {
+		if b.Type == driver.MWType2 {
 			s.changes = append(s.changes, keyChange{wr.WRID, b.NewKey, false})
 		}
 	default:

@@ -13,8 +13,8 @@ import (
 // An srq is a shared receive queue. The kernel takes receives in order, but
 // they end in any order, so each has a place in a table.
 type srq struct {
+	kernel.SRQ
 	kernel *kernel.Context
-	handle kernel.Handle
 	ring   ring
 	broken error // the ring could not be mapped after a resize
 	size   int   // of a slot's contents
@@ -37,15 +37,15 @@ type place struct {
 
 func (d *device) CreateSRQ(spec driver.SRQSpec) (driver.SRQ, error) {
 	var resp abi.RxeCreateSRQResp
-	made, err := d.kernel.CreateSRQ(spec.Kernel, kernel.Payload{Out: kernel.Bytes(&resp)})
+	made, err := d.Kernel.CreateSRQ(spec, kernel.Payload{Out: kernel.Bytes(&resp)})
 	if err != nil {
 		return nil, err
 	}
-	s := &srq{kernel: d.kernel, handle: made.Handle, floors: map[*qp]uint64{}, size: recvWQESize + spec.Kernel.MaxSGE*sgeSize}
-	if s.ring, err = mapRing(d.kernel, resp.Mi, spec.Kernel.Depth, s.size); err != nil {
-		return nil, errors.Join(err, d.kernel.DestroySRQ(made.Handle))
+	s := &srq{SRQ: made, kernel: d.Kernel, floors: map[*qp]uint64{}, size: recvWQESize + spec.MaxSGE*sgeSize}
+	if s.ring, err = mapRing(d.Kernel, resp.Mi, spec.Depth, s.size); err != nil {
+		return nil, errors.Join(err, made.Destroy())
 	}
-	s.setDepth(spec.Kernel.Depth)
+	s.setDepth(spec.Depth)
 	return s, nil
 }
 
@@ -58,13 +58,6 @@ func (s *srq) setDepth(depth int) {
 	// Room for every place, so that a completion never allocates.
 	s.vacant = append(make([]uint32, 0, len(s.places)), s.vacant...)
 }
-
-func (s *srq) Handle() kernel.Handle { return s.handle }
-
-// Number, Attach and Detach are for XRC, which rxe lacks.
-func (*srq) Number() uint32 { return 0 }
-func (*srq) Attach()        {}
-func (*srq) Detach()        {}
 
 func (s *srq) Post(id uint64, buf driver.SGE) error { return s.PostList(id, []driver.SGE{buf}) }
 
@@ -148,10 +141,10 @@ func (s *srq) leave(q *qp) {
 	delete(s.floors, q)
 }
 
-// Abandoned finds the receives that the kernel dropped without a word, as it
+// Reclaim finds the receives that the kernel dropped without a word, as it
 // does when a QP ends in the middle of a message. It does not say which QP took
 // which, so these are the ones that left the ring and that no QP can be filling.
-func (s *srq) Abandoned() (ids []uint64) {
+func (s *srq) Reclaim() (ids []uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	end := s.fetched()
@@ -174,7 +167,7 @@ func (s *srq) Outstanding() int {
 
 // SetLimit passes the payload of a resize, which the kernel wants either way.
 func (s *srq) SetLimit(limit int) error {
-	return s.kernel.SetSRQLimit(s.handle, limit, kernel.Payload{In: kernel.Bytes(&abi.RxeModifySRQCmd{})})
+	return s.SetLimitWith(limit, kernel.Payload{In: kernel.Bytes(&abi.RxeModifySRQCmd{})})
 }
 
 // Resize makes the kernel move the receives to a new ring. It tells where that
@@ -187,7 +180,7 @@ func (s *srq) Resize(depth int) error {
 	at := new(abi.RxeMmapInfo)
 	pinner.Pin(at)
 	cmd := abi.RxeModifySRQCmd{MmapInfoAddr: kernel.Address(kernel.Bytes(at))}
-	if err := s.kernel.ResizeSRQ(s.handle, depth, kernel.Payload{In: kernel.Bytes(&cmd)}); err != nil {
+	if err := s.ResizeWith(depth, kernel.Payload{In: kernel.Bytes(&cmd)}); err != nil {
 		return err
 	}
 	s.ring.unmap()

@@ -1,8 +1,13 @@
 package rxe
 
 import (
+	"errors"
 	"slices"
 	"sync"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // bindings follow which QP each window of type 2 is bound through. Only patched
@@ -38,10 +43,33 @@ func (b *bindings) open(key uint32) {
 	b.windows[indexOf(key)] = nil
 }
 
-func (d *device) ForgetMW(key uint32) {
-	d.bindings.mu.Lock()
-	defer d.bindings.mu.Unlock()
-	delete(d.bindings.windows, indexOf(key))
+func (b *bindings) close(key uint32) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.windows, indexOf(key))
+}
+
+// A trackedWindow is a window of type 2, whose bindings are followed while it exists.
+type trackedWindow struct {
+	kernel.MW
+	bindings *bindings
+}
+
+func (d *device) AllocMW(pd driver.PD, kind driver.MWType) (driver.MW, error) {
+	mw, err := d.Kernel.AllocMW(pd, kind, kernel.Payload{})
+	if err != nil || kind != driver.MWType2 {
+		return mw, err
+	}
+	d.bindings.open(mw.RKey())
+	return trackedWindow{mw, &d.bindings}, nil
+}
+
+func (w trackedWindow) Destroy() error {
+	err := w.MW.Destroy()
+	if err == nil || errors.Is(err, syscall.EIO) {
+		w.bindings.close(w.RKey())
+	}
+	return err
 }
 
 // apply records the requests of a batch that s is posting.
@@ -91,16 +119,19 @@ func (b *bindings) settle(s *sendQueue, end uint64) {
 	s.invalidating.Store(len(s.invalidations) > 0)
 }
 
-// HoldsWindow reports whether a window that the QP bound may still be valid.
-func (q *qp) HoldsWindow() bool {
+var errHoldsWindow = errors.New("a memory window of type 2 that it bound may still be valid; " +
+	"close the window first, or invalidate it and await the completion")
+
+// Busy refuses while a window that the QP bound may still be valid.
+func (q *qp) Busy() error {
 	b := q.send.bindings
 	b.settle(q.send, 0)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, keys := range b.windows {
 		if slices.ContainsFunc(keys, func(k binding) bool { return k.through == q.send }) {
-			return true
+			return errHoldsWindow
 		}
 	}
-	return false
+	return nil
 }

@@ -11,13 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
-// A CompletionChannel tells which armed CQ has a completion. A thread can sleep
+// A completionChannel tells which armed CQ has a completion. A thread can sleep
 // on it by itself. Go's poller sees it only through an epoll file, from which it
 // can be taken out: otherwise each event would wake a second thread.
-type CompletionChannel struct {
+type completionChannel struct {
 	fd     int
 	kick   int // an eventfd that ends Sleep
 	epoll  int
@@ -28,19 +29,22 @@ type CompletionChannel struct {
 }
 
 // OpenCompletionChannel opens a channel for any number of CQs. It is not yet watched.
-func (c *Context) OpenCompletionChannel() (*CompletionChannel, error) {
+func (d *Device) OpenCompletionChannel() (driver.CompletionChannel, error) {
 	var resp abi.CreateCompChannelResp
-	if err := c.write(abi.CmdCreateCompChannel, Bytes(&abi.CreateCompChannel{}), Bytes(&resp), Payload{}); err != nil {
+	err := d.Kernel.write(abi.CmdCreateCompChannel, Bytes(&abi.CreateCompChannel{}), Bytes(&resp), Payload{})
+	if err != nil {
 		return nil, err
 	}
-	ch := &CompletionChannel{fd: int(resp.FD), kick: -1}
+	ch := &completionChannel{fd: int(resp.FD), kick: -1}
 	if err := ch.open(); err != nil {
 		return nil, errors.Join(err, ch.closeDescriptors())
 	}
 	return ch, nil
 }
 
-func (ch *CompletionChannel) open() (err error) {
+func (ch *completionChannel) descriptor() int { return ch.fd }
+
+func (ch *completionChannel) open() (err error) {
 	if err = unix.SetNonblock(ch.fd, true); err != nil {
 		return err
 	}
@@ -56,14 +60,14 @@ func (ch *CompletionChannel) open() (err error) {
 
 // Serve calls ready whenever the channel is watched and may have new events,
 // until it is closed. It holds no thread in between.
-func (ch *CompletionChannel) Serve(ready func()) {
+func (ch *completionChannel) Serve(ready func()) {
 	if raw, err := ch.poller.SyscallConn(); err == nil {
 		_ = raw.Read(func(uintptr) bool { ready(); return false }) // fails only once closed
 	}
 }
 
 // use runs f unless the channel is closed.
-func (ch *CompletionChannel) use(f func() error) error {
+func (ch *completionChannel) use(f func() error) error {
 	ch.mu.RLock()
 	defer ch.mu.RUnlock()
 	if ch.closed {
@@ -74,7 +78,7 @@ func (ch *CompletionChannel) use(f func() error) error {
 
 // Watch says whether events wake Serve. Calls must alternate. A change of the
 // event mask would not do, since the kernel wakes this file's waiters without one.
-func (ch *CompletionChannel) Watch(on bool) error {
+func (ch *completionChannel) Watch(on bool) error {
 	op := unix.EPOLL_CTL_DEL
 	if on {
 		op = unix.EPOLL_CTL_ADD
@@ -90,7 +94,7 @@ func (ch *CompletionChannel) Watch(on bool) error {
 // take the processor back again and again, at more cost than the sleep saves.
 // The runtime's signal ends the ppoll, so a collection does not wait for it, and a test fails if that changes.
 // With GODEBUG=asyncpreemptoff=1 there is no signal, and a collection waits for at most limit.
-func (ch *CompletionChannel) Sleep(limit time.Duration) (ready bool) {
+func (ch *completionChannel) Sleep(limit time.Duration) (ready bool) {
 	fds := [...]unix.PollFd{{Fd: int32(ch.fd), Events: unix.POLLIN}, {Fd: int32(ch.kick), Events: unix.POLLIN}}
 	timeout := unix.NsecToTimespec(int64(limit))
 	_ = ch.use(func() (err error) { // whatever ends the sleep, the caller looks again
@@ -106,7 +110,7 @@ func (ch *CompletionChannel) Sleep(limit time.Duration) (ready bool) {
 }
 
 // Kick ends the Sleep that is under way, or else the next.
-func (ch *CompletionChannel) Kick() {
+func (ch *completionChannel) Kick() {
 	_ = ch.use(func() error { // a counter that is full ends it too
 		one := uint64(1)
 		_, err := unix.Write(ch.kick, Bytes(&one))
@@ -115,7 +119,7 @@ func (ch *CompletionChannel) Kick() {
 }
 
 // Take returns the cookie of the next event's CQ, if there is one.
-func (ch *CompletionChannel) Take() (cookie Cookie, ok bool, err error) {
+func (ch *completionChannel) Take() (cookie driver.Cookie, ok bool, err error) {
 	var event abi.CompEventDesc
 	err = ch.use(func() (err error) {
 		_, ok, err = readNow(uintptr(ch.fd), Bytes(&event))
@@ -127,11 +131,11 @@ func (ch *CompletionChannel) Take() (cookie Cookie, ok bool, err error) {
 	case err != nil:
 		return 0, false, err
 	}
-	return Cookie(event.CQHandle), true, nil
+	return driver.Cookie(event.CQHandle), true, nil
 }
 
 // Close ends Serve and Sleep.
-func (ch *CompletionChannel) Close() error {
+func (ch *completionChannel) Close() error {
 	ch.Kick()
 	ch.mu.Lock()
 	ch.closed = true
@@ -139,7 +143,7 @@ func (ch *CompletionChannel) Close() error {
 	return ch.closeDescriptors()
 }
 
-func (ch *CompletionChannel) closeDescriptors() error {
+func (ch *completionChannel) closeDescriptors() error {
 	errs := []error{unix.Close(ch.fd)}
 	if ch.kick >= 0 {
 		errs = append(errs, unix.Close(ch.kick))

@@ -16,7 +16,7 @@ func TestSleepDoesNotHoldUpACollection(t *testing.T) {
 	const limit = time.Minute
 	silent, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	require.NoError(t, err)
-	ch := &CompletionChannel{fd: silent, kick: -1}
+	ch := &completionChannel{fd: silent, kick: -1}
 	require.NoError(t, ch.open())
 
 	sleeping, stop, stopped := make(chan struct{}), make(chan struct{}), make(chan struct{})

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
@@ -10,15 +11,16 @@ import (
 type Context struct {
 	file   File
 	driver ioctl.DriverID
+	name   string // of the device
 }
 
 // Open opens a device file. The first command must be [Context.GetContext].
-func Open(n Node) (*Context, error) {
+func Open(n driver.Node) (*Context, error) {
 	file, err := Current().Open(n)
 	if err != nil {
 		return nil, err
 	}
-	return &Context{file: file, driver: n.Driver}, nil
+	return &Context{file: file, driver: ioctl.DriverID(n.Driver), name: n.Name}, nil
 }
 
 // Close closes the file. The kernel's context lives on while any of its
@@ -75,7 +77,18 @@ type Prepared struct {
 // Send sends the command.
 func (p Prepared) Send() error { return p.send(p.request) }
 
-func (c *Context) prepare(command writeCommand, in, out []byte) (Prepared, error) {
+// A Duration says how long a command may keep its thread in the kernel.
+type Duration bool
+
+const (
+	// Brief commands return too soon to hold up the garbage collector, so Go's scheduler is not told of them.
+	Brief Duration = true
+
+	// MayBlock commands can sleep or work for long, as a doorbell does that sends packets.
+	MayBlock Duration = false
+)
+
+func (c *Context) prepare(command writeCommand, in, out []byte, takes Duration) (Prepared, error) {
 	request, err := ioctl.Command{
 		Driver: c.driver, Object: abi.ObjectDevice, Method: abi.MethodInvokeWrite,
 		Attrs: writeAttrs(command, in, out, Payload{}),
@@ -83,7 +96,7 @@ func (c *Context) prepare(command writeCommand, in, out []byte) (Prepared, error
 	if err != nil {
 		return Prepared{}, err
 	}
-	if f, ok := c.file.(interface{ ioctlNow(request []byte) error }); ok && isBrief(command) {
+	if f, ok := c.file.(interface{ ioctlNow(request []byte) error }); ok && takes == Brief {
 		return Prepared{f.ioctlNow, request.Bytes()}, nil
 	}
 	return Prepared{c.file.Ioctl, request.Bytes()}, nil
@@ -110,10 +123,17 @@ func out[T any](attr ioctl.AttrID, p *T) ioctl.Attr { return ioctl.Out(attr, Byt
 
 func object(attr ioctl.AttrID, h Handle) ioctl.Attr { return ioctl.Object(attr, uint64(h)) }
 
-// withObject appends an attribute for h, unless that is NoHandle.
-func withObject(attrs []ioctl.Attr, attr ioctl.AttrID, h Handle) []ioctl.Attr {
-	if h == NoHandle {
+// withObject appends an attribute for o, unless that is nil.
+func withObject(attrs []ioctl.Attr, attr ioctl.AttrID, o driver.Object) []ioctl.Attr {
+	if o == nil {
 		return attrs
 	}
-	return append(attrs, object(attr, h))
+	return append(attrs, object(attr, handleOf(o)))
+}
+
+func bit(b bool) uint8 {
+	if b {
+		return 1
+	}
+	return 0
 }

@@ -1,27 +1,19 @@
 package kernel
 
 import (
+	"syscall"
+	"time"
+
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 
-// A CQSpec describes a completion queue.
-type CQSpec struct {
-	Depth      int
-	Vector     int
-	Cookie     Cookie
-	Channel    *CompletionChannel // nil for a CQ that is only polled
-	Timestamps bool
-}
-
-// A CQ is a completion queue.
-type CQ struct {
-	Handle Handle
-	Depth  int
-}
+// A CQ is the kernel's side of a completion queue. A provider adds the ring.
+type CQ struct{ reference }
 
 // CreateCQ creates a completion queue.
-func (c *Context) CreateCQ(s CQSpec, p Payload) (CQ, error) {
+func (c *Context) CreateCQ(s driver.CQSpec, p Payload) (CQ, error) {
 	var h uint64
 	var depth uint32
 	attrs := []ioctl.Attr{
@@ -31,43 +23,45 @@ func (c *Context) CreateCQ(s CQSpec, p Payload) (CQ, error) {
 		in(abi.AttrCreateCQCompVector, uint32(s.Vector)),
 		out(abi.AttrCreateCQRespCQE, &depth),
 	}
-	if s.Channel != nil {
-		attrs = append(attrs, object(abi.AttrCreateCQCompChannel, Handle(s.Channel.fd)))
+	if channel, ok := s.Channel.(interface{ descriptor() int }); ok {
+		attrs = append(attrs, object(abi.AttrCreateCQCompChannel, Handle(channel.descriptor())))
 	}
 	if s.Timestamps {
 		attrs = append(attrs, in(abi.AttrCreateCQFlags, uint32(abi.CQFlagsTimestampCompletion)))
 	}
 	err := c.Invoke(abi.ObjectCQ, abi.MethodCQCreate, p.after(attrs...)...)
-	return CQ{Handle(h), int(depth)}, err
+	return CQ{reference{c, Handle(h)}}, err
 }
 
-// DestroyCQ destroys a completion queue, and with it its unread events.
-func (c *Context) DestroyCQ(h Handle) error {
-	return c.Invoke(abi.ObjectCQ, abi.MethodCQDestroy,
-		object(abi.AttrDestroyCQHandle, h), out(abi.AttrDestroyCQResp, &abi.DestroyCQResp{}))
+// Destroy also discards the CQ's unread events.
+func (cq CQ) Destroy() error {
+	response := out(abi.AttrDestroyCQResp, &abi.DestroyCQResp{})
+	return cq.destroy(abi.ObjectCQ, abi.MethodCQDestroy, abi.AttrDestroyCQHandle, response)
 }
 
-// ResizeCQ returns the depth that was granted.
-func (c *Context) ResizeCQ(h Handle, depth int, p Payload) (int, error) {
-	var resp abi.ResizeCQResp
-	err := c.write(abi.CmdResizeCQ, Bytes(&abi.ResizeCQ{CQHandle: uint32(h), CQE: uint32(depth)}), Bytes(&resp), p)
-	return int(resp.CQE), err
+func (CQ) Notified() {}
+
+// Resize fails, because only a provider can move the ring.
+func (CQ) Resize(int) error { return syscall.EOPNOTSUPP }
+
+// ResizeWith is the kernel's part of a resize.
+func (cq CQ) ResizeWith(depth int, p Payload) error {
+	cmd := abi.ResizeCQ{CQHandle: uint32(cq.handle), CQE: uint32(depth)}
+	return cq.context.write(abi.CmdResizeCQ, Bytes(&cmd), Bytes(&abi.ResizeCQResp{}), p)
 }
 
-// ModerateCQ holds an event back for count completions or so many microseconds.
-func (c *Context) ModerateCQ(h Handle, count, microseconds uint16) error {
-	cmd := abi.ExModifyCQ{CQHandle: uint32(h), AttrMask: abi.CQModerate, Attr: abi.CQModeration{CQCount: count, CQPeriod: microseconds}}
-	return c.write(extended|abi.ExCmdModifyCQ, Bytes(&cmd), nil, Payload{})
+// Moderate rounds the period up to microseconds.
+func (cq CQ) Moderate(count int, period time.Duration) error {
+	microseconds := (period + time.Microsecond - 1) / time.Microsecond
+	cmd := abi.ExModifyCQ{
+		CQHandle: uint32(cq.handle), AttrMask: abi.CQModerate,
+		Attr: abi.CQModeration{CQCount: uint16(count), CQPeriod: uint16(microseconds)},
+	}
+	return cq.context.write(extended|abi.ExCmdModifyCQ, Bytes(&cmd), nil, Payload{})
 }
 
 // PrepareArm encodes the request for a completion event.
-func (c *Context) PrepareArm(h Handle, solicitedOnly bool) (Prepared, error) {
-	return c.prepare(abi.CmdReqNotifyCQ, Bytes(&abi.ReqNotifyCQ{CQHandle: uint32(h), SolicitedOnly: uint32(bit(solicitedOnly))}), nil)
-}
-
-func bit(b bool) uint8 {
-	if b {
-		return 1
-	}
-	return 0
+func (cq CQ) PrepareArm(solicitedOnly bool) (Prepared, error) {
+	cmd := abi.ReqNotifyCQ{CQHandle: uint32(cq.handle), SolicitedOnly: uint32(bit(solicitedOnly))}
+	return cq.context.prepare(abi.CmdReqNotifyCQ, Bytes(&cmd), nil, Brief)
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
@@ -22,7 +23,7 @@ import (
 var errNoUverbs = errors.New("it has no verbs device file; load the module with `modprobe ib_uverbs`")
 
 // Nodes asks netlink, and sysfs where a sandbox forbids that.
-func (h host) Nodes() ([]Node, error) {
+func (h host) Nodes() ([]driver.Node, error) {
 	nodes, err := h.netlink()
 	if err != nil {
 		if nodes, err = h.nodesBySysfs(); err != nil {
@@ -32,9 +33,9 @@ func (h host) Nodes() ([]Node, error) {
 	for i := range nodes {
 		h.complete(&nodes[i])
 	}
-	slices.SortFunc(nodes, func(a, b Node) int {
+	slices.SortFunc(nodes, func(a, b driver.Node) int {
 		// By length first, so that mlx5_2 comes before mlx5_10.
-		stem := func(n Node) string { return strings.TrimRight(n.Name, "0123456789") }
+		stem := func(n driver.Node) string { return strings.TrimRight(n.Name, "0123456789") }
 		return cmp.Or(cmp.Compare(stem(a), stem(b)), cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
 	})
 	return nodes, nil
@@ -42,7 +43,7 @@ func (h host) Nodes() ([]Node, error) {
 
 // complete turns the name of the device file into a path, and adds what the
 // listing left out.
-func (h host) complete(n *Node) {
+func (h host) complete(n *driver.Node) {
 	if link, err := os.Readlink(filepath.Join(h.sysfs, "class/infiniband", n.Name, "device/driver")); err == nil {
 		n.Module = filepath.Base(link)
 	}
@@ -52,7 +53,7 @@ func (h host) complete(n *Node) {
 	n.Path = filepath.Join(h.dev, n.Path)
 	if err := unix.Faccessat(unix.AT_FDCWD, n.Path, unix.R_OK|unix.W_OK, unix.AT_EACCESS); err != nil {
 		n.Err = &fs.PathError{Op: "open", Path: n.Path, Err: err}
-	} else if n.Driver == DriverUnknown {
+	} else if n.Driver == driver.UnknownID {
 		n.Driver, n.Err = h.probeDriver(*n)
 	}
 }
@@ -60,26 +61,29 @@ func (h host) complete(n *Node) {
 // probeDriver finds the driver id, which sysfs lacks. The kernel checks that
 // id before it looks a method up, so for a method that does not exist it
 // answers EINVAL to every id but the right one.
-func (h host) probeDriver(n Node) (ioctl.DriverID, error) {
-	const noMethod = 0xfff
+func (h host) probeDriver(n driver.Node) (driver.ID, error) {
+	const (
+		noMethod = 0xfff
+		lastID   = 63 // Linux has given out about twenty.
+	)
 	file, err := h.Open(n)
 	if err != nil {
-		return DriverUnknown, err
+		return driver.UnknownID, err
 	}
 	defer func() { _ = file.Close() }()
-	for _, id := range []ioctl.DriverID{DriverMlx5, DriverEFA, DriverRxe} {
-		err := (&Context{file: file, driver: id}).Invoke(abi.ObjectDevice, noMethod)
+	for id := driver.UnknownID + 1; id <= lastID; id++ {
+		err := (&Context{file: file, driver: ioctl.DriverID(id)}).Invoke(abi.ObjectDevice, noMethod)
 		if errors.Is(err, unix.EPROTONOSUPPORT) {
 			return id, nil
 		}
 		if !errors.Is(err, unix.EINVAL) {
-			return DriverUnknown, err
+			return driver.UnknownID, err
 		}
 	}
-	return DriverUnknown, nil
+	return driver.UnknownID, nil
 }
 
-func (h host) nodesBySysfs() ([]Node, error) {
+func (h host) nodesBySysfs() ([]driver.Node, error) {
 	files, err := h.verbsFiles()
 	if err != nil {
 		return nil, err
@@ -88,11 +92,14 @@ func (h host) nodesBySysfs() ([]Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	nodes := make([]Node, len(names))
+	nodes := make([]driver.Node, len(names))
 	for i, name := range names {
-		nodes[i] = Node{Name: name, Index: -1, Path: files[name]}
+		nodes[i] = driver.Node{Name: name, Index: -1, Path: files[name]}
 		if nodes[i].Path == "" {
 			nodes[i].Err = errNoUverbs
+		} else {
+			version, _ := readLine(filepath.Join(h.sysfs, "class/infiniband_verbs", files[name], "abi_version"))
+			nodes[i].ABI, _ = strconv.Atoi(version)
 		}
 		guid, _ := readLine(filepath.Join(h.sysfs, "class/infiniband", name, "node_guid"))
 		nodes[i].GUID, _ = strconv.ParseUint(strings.ReplaceAll(guid, ":", ""), 16, 64)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
@@ -34,30 +35,26 @@ func (c *channel) next(event []byte) error {
 	return err
 }
 
-// An AsyncChannel carries the asynchronous events of a device and its objects.
-type AsyncChannel struct{ channel }
-
-// An AsyncEvent is about the object with the cookie Element, or for a port's
-// event about the port of that number.
-type AsyncEvent = abi.AsyncEventDesc
+// An asyncChannel carries the asynchronous events of a device and its objects.
+type asyncChannel struct{ channel }
 
 // OpenAsyncChannel opens the context's event file. Only objects that are
 // created afterwards report to it.
-func (c *Context) OpenAsyncChannel() (*AsyncChannel, error) {
+func (d *Device) OpenAsyncChannel() (driver.AsyncChannel, error) {
 	var fd uint64
-	if err := c.Invoke(abi.ObjectAsyncEvent, abi.MethodAsyncEventAlloc, ioctl.NewObject(abi.AttrAsyncEventAllocFDHandle, &fd)); err != nil {
+	file := ioctl.NewObject(abi.AttrAsyncEventAllocFDHandle, &fd)
+	if err := d.Kernel.Invoke(abi.ObjectAsyncEvent, abi.MethodAsyncEventAlloc, file); err != nil {
 		return nil, err
 	}
 	ch, err := newChannel(int(fd), "async events")
 	if err != nil {
 		return nil, err
 	}
-	return &AsyncChannel{ch}, nil
+	return &asyncChannel{ch}, nil
 }
 
-// Next waits for an event.
-func (c *AsyncChannel) Next() (AsyncEvent, error) {
-	var event AsyncEvent
+func (c *asyncChannel) Next() (driver.AsyncEvent, error) {
+	var event abi.AsyncEventDesc
 	err := c.next(Bytes(&event))
-	return event, err
+	return driver.AsyncEvent{Type: driver.EventType(event.EventType), Element: event.Element}, err
 }

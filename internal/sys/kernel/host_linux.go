@@ -8,19 +8,18 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
-	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goverbs/goverbs/internal/sys/abi"
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 
 // A host is the running kernel.
 type host struct {
 	sysfs, dev string
-	netlink    func() ([]Node, error)
+	netlink    func() ([]driver.Node, error)
 }
 
 // Host returns the running kernel.
@@ -28,7 +27,7 @@ func Host() System {
 	return host{sysfs: "/sys", dev: "/dev/infiniband", netlink: nodesByNetlink}
 }
 
-func (host) Open(n Node) (File, error) {
+func (host) Open(n driver.Node) (File, error) {
 	fd, err := unix.Open(n.Path, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: n.Path, Err: err}
@@ -54,16 +53,11 @@ func (f deviceFile) Ioctl(request []byte) error {
 	}
 }
 
-// isBrief reports whether a command returns too soon to hold up the collector.
-// An older rxe sends packets from within its doorbell, for milliseconds.
-func isBrief(command writeCommand) bool {
-	return command == abi.CmdReqNotifyCQ || command == abi.CmdPostSend && doorbellOnlyQueues()
-}
-
-var doorbellOnlyQueues = sync.OnceValue(func() bool {
+// ReleaseAtLeast reports whether the running kernel is of that version or a later one.
+func ReleaseAtLeast(major, minor int) bool {
 	var name unix.Utsname
-	return unix.Uname(&name) == nil && releaseAtLeast(unix.ByteSliceToString(name.Release[:]), 6, 12)
-})
+	return unix.Uname(&name) == nil && releaseAtLeast(unix.ByteSliceToString(name.Release[:]), major, minor)
+}
 
 func releaseAtLeast(release string, major, minor int) bool {
 	var has [2]int

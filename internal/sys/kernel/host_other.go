@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 var errPlatform = fmt.Errorf("%w: RDMA needs Linux on amd64 or arm64, and this is %s/%s",
@@ -17,8 +19,8 @@ type host struct{}
 // Host returns a system that refuses everything.
 func Host() System { return host{} }
 
-func (host) Nodes() ([]Node, error)  { return nil, errPlatform }
-func (host) Open(Node) (File, error) { return nil, errPlatform }
+func (host) Nodes() ([]driver.Node, error)  { return nil, errPlatform }
+func (host) Open(driver.Node) (File, error) { return nil, errPlatform }
 
 // MapAnonymous fails on this platform.
 func MapAnonymous(int) ([]byte, error) { return nil, errPlatform }
@@ -46,4 +48,7 @@ func DeleteLink(int) error { return errPlatform }
 
 func pollable(int, string) (*os.File, error) { return nil, errPlatform }
 
-func isBrief(writeCommand) bool { return false }
+// ReleaseAtLeast is false on this platform.
+func ReleaseAtLeast(_, _ int) bool { return false }
+
+func (*Device) OpenCompletionChannel() (driver.CompletionChannel, error) { return nil, errPlatform }

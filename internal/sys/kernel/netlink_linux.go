@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 
 // AddLink makes a software device of the given type on a network interface.
@@ -22,21 +22,21 @@ func AddLink(name, kind, netdev string) error {
 	return err
 }
 
-// DeleteLink removes the software device with a [Node.Index]. It returns only
+// DeleteLink removes the software device with a [driver.Node.Index]. It returns only
 // when every program has closed the device.
 func DeleteLink(index int) error {
 	_, err := nldev(abi.NldevCmdDellink, unix.NLM_F_ACK, netlinkAttrs{abi.NldevAttrDevIndex: indexAttr(index)})
 	return err
 }
 
-func nodesByNetlink() ([]Node, error) {
+func nodesByNetlink() ([]driver.Node, error) {
 	devices, err := nldev(abi.NldevCmdGet, unix.NLM_F_DUMP, nil)
 	if err != nil {
 		return nil, err
 	}
-	nodes := make([]Node, len(devices))
+	nodes := make([]driver.Node, len(devices))
 	for i, attrs := range devices {
-		nodes[i] = Node{
+		nodes[i] = driver.Node{
 			Name:  attrs.text(abi.NldevAttrDevName),
 			Index: int(attrs.number(abi.NldevAttrDevIndex)),
 			GUID:  attrs.number(abi.NldevAttrNodeGUID),
@@ -46,7 +46,7 @@ func nodesByNetlink() ([]Node, error) {
 	return nodes, nil
 }
 
-func findVerbsFile(n *Node) error {
+func findVerbsFile(n *driver.Node) error {
 	replies, err := nldev(abi.NldevCmdGetChardev, unix.NLM_F_ACK, netlinkAttrs{
 		abi.NldevAttrDevIndex:    indexAttr(n.Index),
 		abi.NldevAttrChardevType: textAttr("uverbs"),
@@ -58,7 +58,8 @@ func findVerbsFile(n *Node) error {
 		return fmt.Errorf("ask for its verbs device file: %w", err)
 	}
 	n.Path = replies[0].text(abi.NldevAttrChardevName)
-	n.Driver = ioctl.DriverID(replies[0].number(abi.NldevAttrUverbsDriverID))
+	n.Driver = driver.ID(replies[0].number(abi.NldevAttrUverbsDriverID))
+	n.ABI = int(replies[0].number(abi.NldevAttrChardevABI))
 	return nil
 }
 

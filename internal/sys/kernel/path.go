@@ -1,29 +1,11 @@
 package kernel
 
-import "github.com/goverbs/goverbs/internal/sys/abi"
+import (
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/abi"
+)
 
-// A Path is the way to a peer's port.
-type Path struct {
-	Port       uint8
-	LID        uint16
-	SL         uint8
-	PathBits   uint8
-	StaticRate uint8
-
-	// The rest counts only on a global path.
-	Global       bool
-	GID          [16]byte
-	SourceIndex  uint8
-	FlowLabel    uint32
-	HopLimit     uint8
-	TrafficClass uint8
-
-	// SourceType is the abi.GIDType of the entry at SourceIndex. The kernel
-	// does not need it, but a provider that builds address vectors does.
-	SourceType uint32
-}
-
-func (p Path) dest() abi.QPDest {
+func destOf(p driver.Path) abi.QPDest {
 	return abi.QPDest{
 		DGID: p.GID, FlowLabel: p.FlowLabel, DLID: p.LID, SGIDIndex: p.SourceIndex, HopLimit: p.HopLimit,
 		TrafficClass: p.TrafficClass, SL: p.SL, SrcPathBits: p.PathBits, StaticRate: p.StaticRate,
@@ -31,18 +13,21 @@ func (p Path) dest() abi.QPDest {
 	}
 }
 
-func pathOf(d abi.QPDest) Path {
-	return Path{
+func pathOf(d abi.QPDest) driver.Path {
+	return driver.Path{
 		Port: d.PortNum, LID: d.DLID, SL: d.SL, PathBits: d.SrcPathBits, StaticRate: d.StaticRate,
 		Global: d.IsGlobal != 0, GID: d.DGID, SourceIndex: d.SGIDIndex, FlowLabel: d.FlowLabel,
 		HopLimit: d.HopLimit, TrafficClass: d.TrafficClass,
 	}
 }
 
+// An AH is an address handle.
+type AH struct{ reference }
+
 // CreateAH creates an address handle. On Ethernet it resolves the neighbour,
 // which can take a second.
-func (c *Context) CreateAH(pd Handle, path Path, p Payload) (Handle, error) {
-	cmd := abi.CreateAH{PDHandle: uint32(pd), Attr: abi.AHAttr{
+func (c *Context) CreateAH(pd driver.PD, path driver.Path, p Payload) (AH, error) {
+	cmd := abi.CreateAH{PDHandle: uint32(handleOf(pd)), Attr: abi.AHAttr{
 		GRH: abi.GlobalRoute{
 			DGID: path.GID, FlowLabel: path.FlowLabel, SGIDIndex: path.SourceIndex,
 			HopLimit: path.HopLimit, TrafficClass: path.TrafficClass,
@@ -52,26 +37,11 @@ func (c *Context) CreateAH(pd Handle, path Path, p Payload) (Handle, error) {
 	}}
 	var resp abi.CreateAHResp
 	err := c.write(abi.CmdCreateAH, Bytes(&cmd), Bytes(&resp), p)
-	return Handle(resp.AHHandle), err
+	return AH{reference{c, Handle(resp.AHHandle)}}, err
 }
 
-// DestroyAH destroys an address handle.
-func (c *Context) DestroyAH(h Handle) error {
-	return c.Invoke(abi.ObjectAH, abi.MethodAHDestroy, object(abi.AttrDestroyAHHandle, h))
-}
+func (AH) Sent(driver.Completion) bool { return false }
 
-// A Group is a multicast group.
-type Group struct {
-	GID [16]byte
-	LID uint16
-}
-
-// AttachMulticast makes a QP receive a group's datagrams.
-func (c *Context) AttachMulticast(qp Handle, g Group) error {
-	return c.write(abi.CmdAttachMcast, Bytes(&abi.AttachMcast{GID: g.GID, QPHandle: uint32(qp), Mlid: g.LID}), nil, Payload{})
-}
-
-// DetachMulticast undoes AttachMulticast.
-func (c *Context) DetachMulticast(qp Handle, g Group) error {
-	return c.write(abi.CmdDetachMcast, Bytes(&abi.DetachMcast{GID: g.GID, QPHandle: uint32(qp), Mlid: g.LID}), nil, Payload{})
+func (ah AH) Destroy() error {
+	return ah.destroy(abi.ObjectAH, abi.MethodAHDestroy, abi.AttrDestroyAHHandle)
 }

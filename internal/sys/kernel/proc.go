@@ -29,13 +29,3 @@ func readLine(path string) (string, error) {
 	text, err := os.ReadFile(path)
 	return strings.TrimSpace(string(text)), err
 }
-
-// PKey reads an entry of a port's partition table, which only sysfs offers.
-func PKey(device string, port uint8, index int) (uint16, error) {
-	text, err := readLine("/sys/class/infiniband/" + device + "/ports/" + strconv.Itoa(int(port)) + "/pkeys/" + strconv.Itoa(index))
-	if err != nil {
-		return 0, err
-	}
-	key, err := strconv.ParseUint(text, 0, 16)
-	return uint16(key), err
-}

@@ -1,5 +1,8 @@
-// Package kernel has one typed function for each command of the kernel's verbs
-// interface, finds devices, and is the one place that makes their system calls.
+// Package kernel speaks the kernel's verbs interface: it finds devices, has one
+// typed function for each command, and is the one place that makes their system calls.
+//
+// Its [Device] and its objects are the defaults of the contract in internal/driver.
+// A provider embeds them, and overrides the verbs that need a payload or a ring.
 //
 // A device file sees only ioctl and mmap, never write(2): native methods where
 // they exist, and INVOKE_WRITE for the rest. That survives a change of
@@ -10,33 +13,13 @@ package kernel
 import (
 	"sync/atomic"
 
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/uverbs/ioctl"
+	"github.com/goverbs/goverbs/internal/driver"
 )
-
-// The drivers that have a provider.
-const (
-	DriverUnknown = ioctl.DriverID(abi.DriverUnknown)
-	DriverMlx5    = ioctl.DriverID(abi.DriverMlx5)
-	DriverRxe     = ioctl.DriverID(abi.DriverRxe)
-	DriverEFA     = ioctl.DriverID(abi.DriverEFA)
-)
-
-// A Node is an RDMA device as discovery finds it.
-type Node struct {
-	Name   string
-	Index  int // the kernel's index, or -1 without netlink
-	GUID   uint64
-	Path   string // of the device file
-	Driver ioctl.DriverID
-	Module string // the kernel's name for the driver, where sysfs tells it
-	Err    error  // why the device cannot be opened
-}
 
 // A System has RDMA devices. Tests put a pretend kernel in its place.
 type System interface {
-	Nodes() ([]Node, error)
-	Open(Node) (File, error)
+	Nodes() ([]driver.Node, error)
+	Open(driver.Node) (File, error)
 }
 
 // A File is an open device file.

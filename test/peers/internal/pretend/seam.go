@@ -5,19 +5,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
-	"github.com/goverbs/goverbs/uverbs/ioctl"
 )
 
 // system is the kernel as uverbs sees it.
 type system struct{ kernel *Kernel }
 
-func (s system) Nodes() ([]kernel.Node, error) {
+func (s system) Nodes() ([]driver.Node, error) {
 	d := s.kernel.device
-	return []kernel.Node{{Name: d.Name, Index: -1, GUID: 1, Path: "/dev/infiniband/uverbs0", Driver: ioctl.DriverID(d.DriverID)}}, nil
+	node := driver.Node{Name: d.Name, Index: -1, GUID: 1, Path: "/dev/infiniband/uverbs0", Driver: driver.ID(d.DriverID)}
+	return []driver.Node{node}, nil
 }
 
-func (s system) Open(kernel.Node) (kernel.File, error) {
+func (s system) Open(driver.Node) (kernel.File, error) {
 	c, fd, err := s.kernel.open()
 	if err != nil {
 		return nil, err
