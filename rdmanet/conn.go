@@ -1,6 +1,7 @@
 package rdmanet
 
 import (
+	"context"
 	"io"
 	"net"
 	"time"
@@ -45,7 +46,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // Write sends p. It blocks while the peer's read buffer is full, and returns
 // without waiting for an acknowledgement. After a timeout the stream is intact,
-// and the count says how much of p it holds.
+// the count says how much of p it holds, and the error says what it waited for.
 //
 // Nothing merges small writes. While the peer's program makes no call on the
 // connection, as few as 64 of them may go before one blocks.
@@ -97,6 +98,10 @@ func (c *Conn) ReturnWrite(n int) (int, error) {
 	return n, c.wrap("write", err)
 }
 
+// CloseRead makes reads, blocked ones too, return [io.EOF]. What is unread or
+// arrives later is dropped. As with TCP, the peer is not told, and writing goes on.
+func (c *Conn) CloseRead() error { return c.wrap("close", c.stream.CloseRead()) }
+
 // CloseWrite ends the stream that the peer reads. Reading goes on.
 func (c *Conn) CloseWrite() error { return c.wrap("close", c.stream.CloseWrite()) }
 
@@ -108,6 +113,15 @@ func (c *Conn) CloseWrite() error { return c.wrap("close", c.stream.CloseWrite()
 // No kernel finishes the stream: the peer of a process that exits without Close
 // or CloseWrite reads [syscall.ECONNRESET].
 func (c *Conn) Close() error { return c.wrap("close", c.stream.Close()) }
+
+// Shutdown is Close that also learns how the peer's program ended the stream. It
+// tells the peer that this side is done, and waits for the peer's Close or
+// Shutdown. It fails if the peer aborts or dies first, or if ctx ends. The
+// connection is freed in any case.
+//
+// A peer in C, or of this package's first release, does not announce every
+// orderly close. With such a peer, Shutdown is Close.
+func (c *Conn) Shutdown(ctx context.Context) error { return c.wrap("close", c.stream.Shutdown(ctx)) }
 
 // Abort is Close for a stream that is incomplete: it does not wait, and the
 // peer reads [syscall.ECONNRESET] in place of [io.EOF], unless CloseWrite came

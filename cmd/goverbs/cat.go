@@ -14,8 +14,12 @@ func catCommand() command {
 		summary: "join standard input and output to a stream over RDMA",
 		about: `
 Like netcat. At the end of its input it closes the connection for writing, and
-it exits once both directions have ended. A transfer that is cut short fails on
-both sides. The peer may be any rsockets program.
+it exits once both directions have ended. It succeeds only if the peer has closed
+in order too, so a transfer that is cut short, or that the receiver cannot write
+out, fails on both sides.
+
+The peer may be any rsockets program. One in C, or of goverbs' first release,
+does not confirm its end: success then means that its device took every byte.
 
   goverbs cat -l :7471 </dev/null >copy
   goverbs cat 192.0.2.1:7471 <original`,
@@ -75,5 +79,5 @@ func relay(ctx context.Context, conn *rdmanet.Conn, std streams) error {
 			return err
 		}
 	}
-	return conn.Close()
+	return conn.Shutdown(ctx)
 }

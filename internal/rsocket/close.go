@@ -1,6 +1,7 @@
 package rsocket
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -32,7 +33,9 @@ func (s *Stream) CloseWrite() error {
 // Close ends blocked calls, waits up to Options.Linger for the peer's device
 // to acknowledge what was written, and closes the link. It fails if some of
 // that may be lost, unless the peer has said that it wants no more.
-func (s *Stream) Close() error { return s.close(s.linger) }
+func (s *Stream) Close() error {
+	return s.close(func() error { return s.linger(context.Background()) })
+}
 
 // Abort is Close without the farewell, so that the peer sees a failure.
 func (s *Stream) Abort() error { return s.close(func() error { return nil }) }
@@ -59,7 +62,8 @@ func (s *Stream) close(farewell func() error) error {
 	return errors.Join(err, s.link.Close())
 }
 
-func (s *Stream) linger() error {
+// linger sees the end of ctx only if the caller has that interrupt the stream.
+func (s *Stream) linger(ctx context.Context) error {
 	s.poll()
 	// This goes even to a peer that has closed: it may have missed an
 	// acknowledgement, and would take silence for loss.
@@ -70,7 +74,7 @@ func (s *Stream) linger() error {
 	limit.busy = true
 	s.schedule(&limit, time.Now().Add(s.opts.Linger))
 	defer s.schedule(&limit, time.Time{})
-	for s.failure == nil && s.backlog.done != s.backlog.posted && !limit.expired {
+	for s.failure == nil && s.backlog.done != s.backlog.posted && !limit.expired && ctx.Err() == nil {
 		s.wait()
 	}
 	s.poll()
@@ -79,6 +83,8 @@ func (s *Stream) linger() error {
 		return nil
 	case s.failure != nil:
 		return fmt.Errorf("written data may be lost: %w", s.failure)
+	case !limit.expired:
+		return fmt.Errorf("written data is not acknowledged: %w", ctx.Err())
 	}
 	return fmt.Errorf("written data not acknowledged within %v: %w", s.opts.Linger, os.ErrDeadlineExceeded)
 }

@@ -32,6 +32,7 @@ type fakeLink struct {
 	posted     uint64
 	reaped     uint64
 	probes     int
+	largest    uint32
 	closeCalls int
 }
 
@@ -80,6 +81,7 @@ func (l *fakeLink) Post(w Work) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.posted++
+	l.largest = max(l.largest, w.To.Length)
 	if l.closeCalls > 0 || l.posted-l.reaped > SendDepth || len(w.Inline) > InlineSize {
 		return errMisuse
 	}

@@ -31,12 +31,18 @@ const (
 	segments = 2 // the parts of the receive ring that are offered in turn
 )
 
+// NotInRing is the Offset of an offer, whose length is OfferSize.
+const (
+	NotInRing = -1
+	OfferSize = bufferSize
+)
+
 // Work is one RDMA write.
 type Work struct {
 	ID     uint64
 	Signal bool
-	// The source is Inline if To.Length is at most InlineSize, and otherwise
-	// the send ring from Offset on.
+	// The bytes lie in the send ring from Offset on, unless that is NotInRing.
+	// If they are at most InlineSize, Inline has them too, until Post returns.
 	Inline []byte
 	Offset int
 	To     Buffer
@@ -84,8 +90,9 @@ func (m Memory) table() []byte { return m.Recv[len(m.Recv)-TableSize:] }
 func (m Memory) Hello() Hello {
 	size := len(m.ring())
 	return Hello{
-		Credits: credits,
-		Table:   Buffer{Addr: m.Addr + uint64(size), Key: m.Key, Length: segments},
-		First:   Buffer{Addr: m.Addr, Key: m.Key, Length: uint32(size / segments)},
+		Extended: true,
+		Credits:  credits,
+		Table:    Buffer{Addr: m.Addr + uint64(size), Key: m.Key, Length: segments},
+		First:    Buffer{Addr: m.Addr, Key: m.Key, Length: uint32(size / segments)},
 	}
 }

@@ -3,6 +3,7 @@ package rsocket
 import (
 	"errors"
 	"io"
+	"net"
 )
 
 // awaitData returns the next unread bytes. What arrived before a failure is
@@ -14,6 +15,9 @@ func (s *Stream) awaitData() ([]byte, error) {
 		}
 		s.poll()
 		switch {
+		case s.discarding:
+			s.consume(int(s.in.received - s.in.consumed))
+			return nil, io.EOF
 		case s.in.consumed != s.in.received:
 			return s.in.unread(), nil
 		case s.peerShut && !s.violated:
@@ -28,6 +32,29 @@ func (s *Stream) awaitData() ([]byte, error) {
 func (s *Stream) consume(n int) {
 	s.in.consumed += uint64(n)
 	s.grant()
+}
+
+// CloseRead makes reads return [io.EOF], and drops what is unread or arrives from now on.
+func (s *Stream) CloseRead() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return net.ErrClosed
+	}
+	s.discarding = true
+	if s.reader.busy {
+		s.interrupt()
+	}
+	s.discard()
+	s.grant()
+	return nil
+}
+
+// discard does the work of CloseRead, unless a reader may still be using the ring.
+func (s *Stream) discard() {
+	if s.discarding && !s.reader.busy {
+		s.in.consumed = s.in.received
+	}
 }
 
 // Read is that of [net.Conn].

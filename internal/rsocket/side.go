@@ -54,6 +54,10 @@ func (s *Stream) enter(d *side) error {
 
 func (s *Stream) leave(d *side) {
 	d.busy = false
+	if s.discarding {
+		s.discard()
+		s.grant()
+	}
 	s.changed.Broadcast()
 }
 

@@ -1,19 +1,22 @@
 package rsocket
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"sync"
 	"time"
 )
 
-// Options are a stream's time limits.
+// Options are a stream's limits.
 type Options struct {
 	// KeepAlive is the time between probes of the peer while a call is
 	// blocked. Zero means no probes.
 	KeepAlive time.Duration
 	// Linger bounds the wait in Close.
 	Linger time.Duration
+	// MaxMessage is the most bytes that the link carries in one write. Zero means no limit.
+	MaxMessage int
 }
 
 // Stream is a byte stream with the semantics of a TCP connection. It is safe
@@ -38,10 +41,12 @@ type Stream struct {
 	scratch [bufferSize]byte
 
 	reader, writer side
+	writerWaits    bool
 	lastData       uint64 // ID of the latest data write
 
 	peerShut, peerClosed bool // it sends no more; it reads no more either
 	shut, closed         bool
+	discarding           bool // CloseRead was called
 	failure              error
 	violated             bool // nothing more from the peer is believed
 
@@ -52,6 +57,8 @@ type Stream struct {
 
 	prober          *time.Timer
 	probing, waited bool
+
+	sentBytes, sentMessages, receivedMessages, writeWaits uint64
 }
 
 // New starts a stream on a link whose handshake is done. The stream owns the
@@ -62,6 +69,7 @@ func New(link Link, mem Memory, peer Hello, opts Options) *Stream {
 	s.in = inbound{ring: mem.ring(), limit: credits}
 	s.in.offered = s.in.segment()
 	s.out = outbound{offers: [segments]Buffer{peer.First}, next: 1, limit: peer.Credits, maxCredits: peer.Credits}
+	s.out.maxMessage = uint32(min(cmp.Or(opts.MaxMessage, MaxRing), MaxRing/segments))
 	s.backlog.ring = mem.Send
 	s.waitCtx, s.cancelWait = context.WithCancel(context.Background())
 	s.grant()
@@ -148,6 +156,7 @@ func (s *Stream) handle(cs []Completion, linkErr error) {
 		s.fail(s.link.Replenish(s.spent))
 		s.spent = 0
 	}
+	s.discard()
 	s.grant()
 	s.changed.Broadcast()
 }
@@ -159,6 +168,7 @@ func (s *Stream) receive(m Message, length uint32) error {
 		if s.peerShut {
 			return violation("data after the end of the stream")
 		}
+		s.receivedMessages++
 		return s.in.arrive(m.value(), length)
 	case kindGrant:
 		return s.receiveGrant(uint16(m.value()), length)
@@ -204,6 +214,7 @@ func (s *Stream) grant() {
 		w := Work{Message: message(kindGrant, uint32(s.in.limit))}
 		if s.in.canOffer() {
 			w.Inline, w.To = s.nextOffer()
+			w.Offset = NotInRing
 		}
 		s.post(w)
 	}

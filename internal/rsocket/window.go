@@ -45,6 +45,7 @@ type outbound struct {
 	fill, next int              // the offer being filled, and the next to come
 	seq, limit uint16           // data messages sent, and allowed
 	maxCredits uint16
+	maxMessage uint32
 }
 
 // grant takes a new limit. It is absolute and wraps, so it is judged by the
@@ -75,7 +76,7 @@ func (out *outbound) room() int {
 	if out.seq == out.limit {
 		return 0
 	}
-	return int(min(out.offers[out.fill].Length, MaxRing/segments))
+	return int(min(out.offers[out.fill].Length, out.maxMessage))
 }
 
 // take spends a credit and n bytes of room, and returns where they go.

@@ -54,6 +54,10 @@ func (b Buffer) check(what string) error {
 type Hello struct {
 	// BigEndian asks for offers in big-endian order. The Hello itself always is.
 	BigEndian bool
+	// Extended makes two promises that librdmacm does not. Every orderly close
+	// sends controlDisconnect, also once both directions have ended. And a
+	// request that is refused for its MTU comes again with a smaller one.
+	Extended bool
 	// Credits is the number of data messages that may be sent at first.
 	Credits uint16
 	// Table takes offers. Its Length counts entries, not bytes.
@@ -65,6 +69,7 @@ type Hello struct {
 const (
 	version       = 1
 	flagBigEndian = 1 << 0
+	flagExtended  = 1 << 7 // ours; librdmacm ignores the flags that it does not know
 
 	helloFlags   = 1
 	helloCredits = 2
@@ -83,6 +88,9 @@ func (h Hello) Marshal() []byte {
 	if h.BigEndian {
 		b[helloFlags] = flagBigEndian
 	}
+	if h.Extended {
+		b[helloFlags] |= flagExtended
+	}
 	binary.BigEndian.PutUint16(b[helloCredits:], h.Credits)
 	h.Table.put(b[helloTable:], binary.BigEndian)
 	h.First.put(b[helloFirst:], binary.BigEndian)
@@ -99,6 +107,7 @@ func ParseHello(b []byte) (Hello, error) {
 	}
 	h := Hello{
 		BigEndian: b[helloFlags]&flagBigEndian != 0,
+		Extended:  b[helloFlags]&flagExtended != 0,
 		Credits:   binary.BigEndian.Uint16(b[helloCredits:]),
 		Table:     parseBuffer(b[helloTable:], binary.BigEndian),
 		First:     parseBuffer(b[helloFirst:], binary.BigEndian),

@@ -26,18 +26,26 @@ func (s *Stream) unwritable() error {
 
 // awaitWritable waits until ready holds and the stream takes writes.
 func (s *Stream) awaitWritable(ready func() bool) error {
-	for {
+	for waited := false; ; waited = true {
 		if !s.closed {
 			s.poll()
 		}
 		if err := s.unwritable(); err != nil {
+			if waited && !s.closed && s.writer.expired {
+				return stallErrors[s.stall()]
+			}
 			return err
 		}
 		if ready() {
 			return nil
 		}
 		if s.failure == nil {
+			if !waited {
+				s.writeWaits++
+			}
+			s.writerWaits = true
 			s.wait()
+			s.writerWaits = false
 		}
 	}
 }
@@ -83,6 +91,8 @@ func (s *Stream) send(n int) (int, error) {
 			return sent, s.failure
 		}
 		sent += size
+		s.sentBytes += uint64(size)
+		s.sentMessages++
 	}
 	return n, nil
 }

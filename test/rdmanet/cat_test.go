@@ -50,3 +50,32 @@ func TestCatCutShortFailsOnBothSides(t *testing.T) {
 	assert.Equal(t, 1, server.Exit())
 	assert.Contains(t, server.Output(), "connection reset")
 }
+
+func TestCatFailsOnBothSidesIfTheLastBytesCannotBeWritten(t *testing.T) {
+	full := rig.Must(os.OpenFile("/dev/full", os.O_WRONLY, 0))(t)
+	defer full.Close()
+	none, last := func() io.Reader { return strings.NewReader("") }, func() io.Reader { return strings.NewReader("last") }
+
+	receiver := cat(t, none(), full, "-l", ":7322").AwaitCM(7322)
+	assert.Equal(t, 1, cat(t, last(), nil, far(7322)).Exit())
+	assert.Equal(t, 1, receiver.Exit())
+	assert.Contains(t, receiver.Output(), "no space left")
+
+	sender := cat(t, last(), nil, "-l", ":7323").AwaitCM(7323)
+	assert.Equal(t, 1, cat(t, none(), full, far(7323)).Exit())
+	assert.Equal(t, 1, sender.Exit())
+}
+
+func TestCatWaitsUntilTheReceiverHasWrittenAll(t *testing.T) {
+	// This fills a pipe, and what is left fits the stream's buffer.
+	data := rig.Pattern(3, 80<<10)
+	drain, output, err := os.Pipe()
+	assert.NoError(t, err)
+	defer drain.Close()
+	defer output.Close()
+	receiver := cat(t, strings.NewReader(""), output, "-l", ":7324").AwaitCM(7324)
+	sender := cat(t, bytes.NewReader(data), nil, far(7324))
+	rig.Must(drain.Read(make([]byte, 1)))(t)
+	receiver.Kill()
+	assert.Equal(t, 1, sender.Exit())
+}
