@@ -1,14 +1,13 @@
 package rdmacm
 
 import (
-	"errors"
-	"fmt"
 	"net/netip"
-	"syscall"
 	"time"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/ibta"
-	"github.com/goverbs/goverbs/internal/sys/ucma"
+	"github.com/goverbs/goverbs/internal/machine"
+	"github.com/goverbs/goverbs/uverbs"
 )
 
 // Config is what must be settled before there is a route. The zero value is usable.
@@ -37,13 +36,16 @@ type Config struct {
 
 	// IPv6Only keeps IPv4 peers from a listener on the IPv6 wildcard.
 	IPv6Only bool
+
+	// Host is the machine to connect from or to listen on; this one if zero.
+	Host uverbs.Host `json:"-"`
 }
 
 const defaultBacklog = 128
 
 func (c Config) check() error {
-	if c.Backlog < 0 || c.Backlog > ucma.MaxBacklog {
-		return invalidf("Backlog is %d, want 0 to %d", c.Backlog, ucma.MaxBacklog)
+	if c.Backlog < 0 || c.Backlog > driver.MaxBacklog {
+		return invalidf("Backlog is %d, want 0 to %d", c.Backlog, driver.MaxBacklog)
 	}
 	if _, ok := ibta.EncodeTimeout(c.AckTimeout); !ok {
 		return invalidf("AckTimeout is %v, want 0 to %v", c.AckTimeout, ibta.LongestTimeout.Duration())
@@ -51,34 +53,16 @@ func (c Config) check() error {
 	return nil
 }
 
-// apply sets the options that come before an address.
-func (c Config) apply(id *ucma.ID, space ucma.PortSpace) error {
-	var errs []error
-	if c.TOS != 0 {
-		errs = append(errs, id.SetTOS(c.TOS))
-	}
-	if c.ReuseAddr {
-		errs = append(errs, id.SetReuseAddr())
-	}
-	if code, _ := ibta.EncodeTimeout(c.AckTimeout); code != 0 && space == ucma.Connected {
-		errs = append(errs, id.SetAckTimeout(uint8(code)))
-	}
-	return errors.Join(errs...)
-}
+// system returns what stands behind Host.
+func (c Config) system() driver.Host { return machine.Or(driver.HostRef(c.Host)) }
 
-func bind(id *ucma.ID, addr netip.AddrPort) error {
-	if addr.Addr().IsLoopback() {
-		return fmt.Errorf("%v is a loopback address, which the kernel would take for every device; use the address of one (%w)",
-			addr.Addr(), syscall.EADDRNOTAVAIL)
+// spec describes a CM identifier with the options that all kinds have.
+func (c Config) spec(space driver.PortSpace) driver.CMSpec {
+	spec := driver.CMSpec{Space: space, TOS: c.TOS, ReuseAddr: c.ReuseAddr}
+	if space == driver.SpaceConnected {
+		spec.AckTimeout, _ = ibta.EncodeTimeout(c.AckTimeout)
 	}
-	switch err := id.Bind(addr); {
-	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.EADDRNOTAVAIL):
-		return fmt.Errorf("no RDMA device of this host has the address %v (%w)", addr.Addr(), err)
-	case errors.Is(err, syscall.EACCES) && addr.Port() != 0:
-		return fmt.Errorf("port %d needs CAP_NET_BIND_SERVICE (%w)", addr.Port(), err)
-	default:
-		return err
-	}
+	return spec
 }
 
 // The most private data that each message of a handshake carries. It always

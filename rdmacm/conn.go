@@ -5,19 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goverbs/goverbs/eventq"
 	"github.com/goverbs/goverbs/internal/closederr"
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/ucma"
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
 // Conn is the connection of one RC queue pair. It carries no data itself.
 type Conn struct {
-	id    *ucma.ID
-	route Route
-	done  chan struct{}
+	id   driver.CMID
+	path atomic.Pointer[path] // Connect may change the local port.
+	done chan struct{}
 
 	mu      sync.Mutex
 	used    bool       // by a handshake, which may still be running
@@ -27,39 +27,56 @@ type Conn struct {
 	sources []*eventq.Source[Event]
 }
 
-func newConn(id *ucma.ID, route Route) *Conn {
-	return &Conn{id: id, route: route, done: make(chan struct{})}
+func newConn(id driver.CMID, p *path) *Conn {
+	c := &Conn{id: id, done: make(chan struct{})}
+	c.path.Store(p)
+	return c
 }
 
 // Resolve finds the device and the path that lead to address, a "host:port".
-// Of a host's addresses it takes the first that has them. Nothing is asked of
+// Of a host's addresses it takes the first that has them, and a wildcard means this host.
+// Nothing is asked of
 // the peer's program until [Conn.Connect]. The caller must close the result.
 func Resolve(ctx context.Context, address string, cfg Config) (*Conn, error) {
-	id, route, err := resolve(ctx, ucma.Connected, address, cfg)
+	id, found, err := resolve(ctx, driver.SpaceConnected, address, cfg)
 	if err != nil {
 		return nil, err
 	}
-	return newConn(id, route), nil
+	return newConn(id, found), nil
 }
 
 // Route returns the addresses, and the device that the queue pair must be on.
-func (c *Conn) Route() Route { return c.route }
+func (c *Conn) Route() Route {
+	if p := c.path.Load(); p != nil {
+		return p.Route
+	}
+	return Route{}
+}
+
+// Uses reports whether the route leads through dev, whatever its name is by now.
+// With it, many connections can share one open device.
+func (c *Conn) Uses(dev *uverbs.Device) bool { return c.path.Load().uses(dev) }
 
 // Connect asks the peer for a connection and takes qp, which must be fresh,
 // to the state in which it can send. A refusal is a [*RejectError].
 //
+// The connection gets the smallest MTU of the path, qp and, if the peer uses this
+// package, the peer's queue pair. For that, and when the peer remembers a
+// connection from before this host's reboot, Connect may ask anew from another port.
+//
 // Wrong arguments change nothing. Any later failure closes c, and the end of
 // ctx withdraws the request. After a refusal qp is still fresh.
 func (c *Conn) Connect(ctx context.Context, qp *uverbs.QP, params Params) error {
-	s, err := newSetup(c.route, qp, params, MaxConnectData)
+	s, err := newSetup(ctx, c.path.Load(), qp, params, MaxConnectData)
 	if err == nil {
 		err = c.claim()
 	}
 	if err != nil {
-		return c.route.failure("connect", err)
+		return c.Route().failure("connect", err)
 	}
 	reply, err := c.handshake(ctx, s)
-	return c.route.failure("connect", c.settle(s, reply, err))
+	err = c.settle(ctx, s, reply, err)
+	return c.Route().failure("connect", err)
 }
 
 func (c *Conn) claim() error {
@@ -76,25 +93,19 @@ func (c *Conn) claim() error {
 }
 
 func (c *Conn) handshake(ctx context.Context, s *setup) ([]byte, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	if err := c.id.Connect(s.offer); err != nil {
-		return nil, err
-	}
-	reply, err := await(ctx, c.id, abi.CMEventConnectResponse)
+	reply, err := c.negotiate(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	s.agree(reply.Params)
-	if err := s.ready(c.id); err != nil {
+	s.agree(reply.CMParams)
+	if err := s.ready(ctx, c.id); err != nil {
 		return nil, err
 	}
-	return reply.PrivateData, c.id.Establish()
+	return reply.PrivateData, c.id.Establish(ctx)
 }
 
 // settle concludes a handshake that ended with err.
-func (c *Conn) settle(s *setup, peerData []byte, err error) error {
+func (c *Conn) settle(ctx context.Context, s *setup, peerData []byte, err error) error {
 	c.mu.Lock()
 	if err == nil && c.err != nil {
 		err = closederr.ErrNetwork
@@ -106,7 +117,7 @@ func (c *Conn) settle(s *setup, peerData []byte, err error) error {
 	if err != nil {
 		s.abandon(err)
 		c.end(err)
-		_ = c.id.Close() // err says more
+		_ = c.id.Close(ctx) // err says more
 		return err
 	}
 	go c.watch()
@@ -118,14 +129,14 @@ func (c *Conn) watch() {
 	e, err := c.id.Next(context.Background())
 	switch {
 	case err != nil:
-	case e.Type == abi.CMEventRejected: // the peer closed before our confirmation reached it
+	case e.Type == driver.CMRejected: // the peer closed before our confirmation reached it
 		err = fmt.Errorf("%w: %v", ErrDisconnected, Reason(e.Status))
 	default:
 		err = eventError(e)
 	}
 	c.end(err)
 	if errors.Is(err, ErrDisconnected) {
-		_ = c.id.Disconnect() // answers the peer; without it, the peer times out
+		_ = c.id.Disconnect(context.Background()) // answers the peer; without it, the peer times out
 	}
 }
 
@@ -136,7 +147,7 @@ func (c *Conn) end(cause error) {
 	if c.err != nil {
 		return
 	}
-	c.err = c.route.failure("connection", cause)
+	c.err = c.Route().failure("connection", cause)
 	if c.qp != nil {
 		halt(c.qp, cause)
 	}
@@ -174,11 +185,11 @@ type Event struct {
 // that one goroutine can watch many. Until then q cannot be closed.
 func (c *Conn) Notify(q *eventq.Queue[Event]) error {
 	if q == nil {
-		return c.route.failure("notify", invalidf("the queue is nil"))
+		return c.Route().failure("notify", invalidf("the queue is nil"))
 	}
-	source, err := q.Bind("connection to " + c.route.Remote.String())
+	source, err := q.Bind("connection to " + c.Route().Remote.String())
 	if err != nil {
-		return c.route.failure("notify", err)
+		return c.Route().failure("notify", err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -211,16 +222,16 @@ func (c *Conn) Disconnect(ctx context.Context) error {
 	case ended:
 		return nil
 	case qp == nil:
-		return c.route.failure("disconnect", fmt.Errorf("%w: not connected", uverbs.ErrState))
+		return c.Route().failure("disconnect", fmt.Errorf("%w: not connected", uverbs.ErrState))
 	}
-	if err := c.id.Disconnect(); err != nil {
-		return c.route.failure("disconnect", err)
+	if err := c.id.Disconnect(ctx); err != nil {
+		return c.Route().failure("disconnect", err)
 	}
 	select {
 	case <-c.done:
 		return nil
 	case <-ctx.Done():
-		return c.route.failure("disconnect", ctx.Err())
+		return c.Route().failure("disconnect", ctx.Err())
 	}
 }
 
@@ -229,5 +240,5 @@ func (c *Conn) Disconnect(ctx context.Context) error {
 // stays open. Closing twice is harmless.
 func (c *Conn) Close() error {
 	c.end(closederr.ErrNetwork)
-	return c.route.failure("close", c.id.Close())
+	return c.Route().failure("close", c.id.Close(context.Background()))
 }

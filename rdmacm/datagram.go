@@ -9,20 +9,22 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/ucma"
+	"github.com/goverbs/goverbs/internal/closederr"
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
 // Datagram is the way to a datagram service or a multicast group. It serves
 // one call of Lookup or Join.
 type Datagram struct {
-	id    *ucma.ID
-	route Route
+	id   driver.CMID
+	path *path
+	done chan struct{}
 
 	mu     sync.Mutex
 	used   bool
 	detach func() error // undoes a join
+	err    error
 }
 
 // Target is where to send datagrams: make an address handle from Path, and a
@@ -39,25 +41,25 @@ type Target struct {
 // multicast group, whose port does not matter. Unless a route leads to the
 // group, Config.Source must pick the device.
 func ResolveDatagram(ctx context.Context, address string, cfg Config) (*Datagram, error) {
-	id, route, err := resolve(ctx, ucma.Datagram, address, cfg)
+	id, found, err := resolve(ctx, driver.SpaceDatagram, address, cfg)
 	if err != nil {
 		return nil, err
 	}
-	return &Datagram{id: id, route: route}, nil
+	return &Datagram{id: id, path: found, done: make(chan struct{})}, nil
 }
 
 // ListenDatagram is [Listen] for lookups, which take [Request.Answer] in place
 // of Accept. Their ports are apart from those of connections.
 func ListenDatagram(ctx context.Context, address string, cfg Config) (*Listener, error) {
-	return listen(ctx, ucma.Datagram, address, cfg)
+	return listen(ctx, driver.SpaceDatagram, address, cfg)
 }
 
 // Route returns the addresses, and the device that the queue pair must be on.
-func (d *Datagram) Route() Route { return d.route }
+func (d *Datagram) Route() Route { return d.path.Route }
 
 // begin checks qp and uses up d.
 func (d *Datagram) begin(qp *uverbs.QP) error {
-	if err := checkQP(d.route, qp, uverbs.UD); err != nil {
+	if err := checkQP(d.path, qp, uverbs.UD); err != nil {
 		return err
 	}
 	d.mu.Lock()
@@ -74,34 +76,34 @@ func (d *Datagram) begin(qp *uverbs.QP) error {
 // new. A refusal is a [*RejectError]. The target outlasts d.
 func (d *Datagram) Lookup(ctx context.Context, qp *uverbs.QP, privateData []byte) (Target, error) {
 	target, err := d.lookup(ctx, qp, privateData)
-	return target, d.route.failure("lookup", err)
+	return target, d.path.failure("lookup", err)
 }
 
 func (d *Datagram) lookup(ctx context.Context, qp *uverbs.QP, privateData []byte) (Target, error) {
 	if err := checkPrivateData(privateData, MaxLookupData); err != nil {
 		return Target{}, err
 	}
-	if d.route.Remote.Addr().IsMulticast() {
+	if d.path.Remote.Addr().IsMulticast() {
 		return Target{}, invalidf("the address is a multicast group: use Join")
 	}
 	if err := d.begin(qp); err != nil {
 		return Target{}, err
 	}
-	if err := resolveRoute(ctx, d.id, d.route.Remote); err != nil {
+	if err := resolveRoute(ctx, d.id, d.path.Remote); err != nil {
 		return Target{}, err
 	}
-	if err := d.id.Connect(ucma.Params{PrivateData: privateData}); err != nil {
+	if err := d.id.Connect(ctx, driver.CMParams{PrivateData: privateData}); err != nil {
 		return Target{}, err
 	}
-	e, err := await(ctx, d.id, abi.CMEventEstablished)
+	e, err := await(ctx, d.id, driver.CMEstablished)
 	if err != nil {
 		return Target{}, err
 	}
-	return targetOf(e), activate(d.id, qp)
+	return targetOf(e), activate(ctx, d.id, qp)
 }
 
-func targetOf(e ucma.Event) Target {
-	return Target{Path: pathOf(e.Path), QP: e.QPN, QKey: e.QKey, PrivateData: e.PrivateData}
+func targetOf(e driver.CMEvent) Target {
+	return Target{Path: verbsPath(e.Path), QP: e.QPN, QKey: e.QKey, PrivateData: e.PrivateData}
 }
 
 // JoinOptions say how to join a group. The zero value sends and receives.
@@ -114,34 +116,61 @@ type JoinOptions struct {
 // ready as Lookup does. On RoCE v2 the kernel takes only IPv4 groups.
 func (d *Datagram) Join(ctx context.Context, qp *uverbs.QP, opts JoinOptions) (Target, error) {
 	target, err := d.join(ctx, qp, opts)
-	return target, d.route.failure("join", err)
+	return target, d.path.failure("join", err)
 }
 
-// errKernelUnsupported is ENOTSUPP, which leaks from the kernel and has no name outside it.
-const errKernelUnsupported = syscall.Errno(524)
-
 func (d *Datagram) join(ctx context.Context, qp *uverbs.QP, opts JoinOptions) (Target, error) {
-	group := d.route.Remote.Addr()
+	group := d.path.Remote.Addr()
 	if !group.IsMulticast() {
 		return Target{}, invalidf("the address is not a multicast group")
 	}
 	if err := d.begin(qp); err != nil {
 		return Target{}, err
 	}
-	if err := d.id.Join(group, opts.SendOnly); errors.Is(err, errKernelUnsupported) {
+	if err := d.id.Join(ctx, group, opts.SendOnly); errors.Is(err, syscall.EOPNOTSUPP) {
 		return Target{}, fmt.Errorf("%w: the kernel joins only IPv4 groups on RoCE v2", uverbs.ErrNotSupported)
 	} else if err != nil {
 		return Target{}, err
 	}
-	e, err := await(ctx, d.id, abi.CMEventMulticastJoin)
+	e, err := await(ctx, d.id, driver.CMMulticastJoin)
 	if err != nil {
 		return Target{}, err
 	}
+	go d.watch()
 	target := targetOf(e)
-	if err := activate(d.id, qp); err != nil || opts.SendOnly {
+	if err := activate(ctx, d.id, qp); err != nil || opts.SendOnly {
 		return target, err
 	}
 	return target, d.attach(qp, target.Path)
+}
+
+// watch waits for the one event that a member has left: the loss of its membership.
+func (d *Datagram) watch() {
+	e, err := d.id.Next(context.Background())
+	if err == nil {
+		err = eventError(e)
+	}
+	d.end(err)
+}
+
+func (d *Datagram) end(cause error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.err == nil {
+		d.err = d.path.failure("membership", cause)
+		close(d.done)
+	}
+}
+
+// Done is closed when d is, or when its membership of a group has ended by itself. On InfiniBand that follows a restart
+// of the subnet manager or of the port. Close d then, and join with a new Datagram.
+func (d *Datagram) Done() <-chan struct{} { return d.done }
+
+// Err returns nil until Done is closed, and then why.
+func (d *Datagram) Err() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.err
 }
 
 func (d *Datagram) attach(qp *uverbs.QP, group uverbs.Path) error {
@@ -159,7 +188,8 @@ func (d *Datagram) attach(qp *uverbs.QP, group uverbs.Path) error {
 
 // Close leaves the group, if any, and wakes a call that waits. Closing twice is harmless.
 func (d *Datagram) Close() error {
-	err := d.id.Close()
+	d.end(closederr.ErrNetwork)
+	err := d.id.Close(context.Background())
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.detach != nil {
@@ -168,24 +198,25 @@ func (d *Datagram) Close() error {
 		}
 		d.detach = nil
 	}
-	return d.route.failure("close", err)
+	return d.path.failure("close", err)
 }
 
 // Answer tells the peer of a lookup to send to qp, a UD queue pair, which it
 // makes ready as [Datagram.Lookup] does. One queue pair can serve all peers.
 func (r *Request) Answer(qp *uverbs.QP, privateData []byte) error {
-	if r.space != ucma.Datagram {
-		return r.route.failure("answer", invalidf("this request is for a connection: use Accept"))
+	if r.space != driver.SpaceDatagram {
+		return r.path.failure("answer", invalidf("this request is for a connection: use Accept"))
 	}
-	err := cmp.Or(checkPrivateData(privateData, MaxAnswerData), checkQP(r.route, qp, uverbs.UD))
+	err := cmp.Or(r.err, checkPrivateData(privateData, MaxAnswerData), checkQP(r.path, qp, uverbs.UD))
 	if err == nil {
 		err = r.claim()
 	}
 	if err != nil {
-		return r.route.failure("answer", err)
+		return r.path.failure("answer", err)
 	}
-	if err = activate(r.id, qp); err == nil {
-		err = r.id.Accept(ucma.Params{QPN: qp.Number(), PrivateData: privateData})
+	ctx := context.Background()
+	if err = activate(ctx, r.id, qp); err == nil {
+		err = r.id.Accept(ctx, driver.CMParams{QPN: qp.Number(), PrivateData: privateData})
 	}
-	return r.route.failure("answer", cmp.Or(err, r.id.Close()))
+	return r.path.failure("answer", cmp.Or(err, r.id.Close(ctx)))
 }

@@ -17,6 +17,9 @@
 //
 // Everything is safe for concurrent use, and keeps working after the process
 // changes its user or groups. The package holds one thread and one descriptor
-// while anything is open. Errors are of type [*net.OpError]. For a byte stream,
-// see package rdmanet.
+// while anything is open. That thread is in the process's network namespace: a
+// goroutine's own, after setns(2) on a locked thread, does not count.
+//
+// Errors are of type [*net.OpError]. Where RDMA cannot serve an address, they match
+// [uverbs.ErrNoDevice]. For a byte stream, see package rdmanet.
 package rdmacm

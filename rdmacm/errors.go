@@ -1,14 +1,17 @@
 package rdmacm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
 	"syscall"
 
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/ucma"
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/ibta"
+	"github.com/goverbs/goverbs/internal/refusal"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -25,57 +28,15 @@ type Reason uint16
 // The reasons that programs meet most.
 const (
 	// ReasonNoListener means that nothing listens on the port.
-	ReasonNoListener Reason = abi.CMRejInvalidServiceID
+	ReasonNoListener = Reason(ibta.RejectInvalidServiceID)
 	// ReasonRefused means that the peer's program said no, or that its backlog was full.
-	ReasonRefused Reason = abi.CMRejConsumerDefined
+	ReasonRefused = Reason(ibta.RejectConsumer)
 	// ReasonTimeout means that the peer stopped waiting.
-	ReasonTimeout Reason = abi.CMRejTimeout
+	ReasonTimeout = Reason(ibta.RejectTimeout)
 )
 
-var reasons = [...]string{
-	abi.CMRejNoQP:                      "the peer has no queue pair to spare",
-	abi.CMRejNoEEC:                     "the peer has no end-to-end context to spare",
-	abi.CMRejNoResources:               "the peer is out of resources",
-	ReasonTimeout:                      "the peer stopped waiting",
-	abi.CMRejUnsupported:               "the peer does not support the request",
-	abi.CMRejInvalidCommID:             "the peer does not know this connection",
-	abi.CMRejInvalidCommInstance:       "the peer does not know this instance of the connection",
-	ReasonNoListener:                   "nothing listens on that port",
-	abi.CMRejInvalidTransportType:      "the peer does not take this type of queue pair",
-	abi.CMRejStaleConn:                 "the peer still has an older connection to this queue pair",
-	abi.CMRejRdcNotExist:               "the reliable datagram channel does not exist",
-	abi.CMRejInvalidGID:                "the peer does not have the path's GID",
-	abi.CMRejInvalidLID:                "the peer does not have the path's LID",
-	abi.CMRejInvalidSL:                 "the peer does not take the service level",
-	abi.CMRejInvalidTrafficClass:       "the peer does not take the traffic class",
-	abi.CMRejInvalidHopLimit:           "the peer does not take the hop limit",
-	abi.CMRejInvalidPacketRate:         "the peer does not take the packet rate",
-	abi.CMRejInvalidAltGID:             "the peer does not have the alternate path's GID",
-	abi.CMRejInvalidAltLID:             "the peer does not have the alternate path's LID",
-	abi.CMRejInvalidAltSL:              "the peer does not take the alternate service level",
-	abi.CMRejInvalidAltTrafficClass:    "the peer does not take the alternate traffic class",
-	abi.CMRejInvalidAltHopLimit:        "the peer does not take the alternate hop limit",
-	abi.CMRejInvalidAltPacketRate:      "the peer does not take the alternate packet rate",
-	abi.CMRejPortCMRedirect:            "the peer points to another connection manager",
-	abi.CMRejPortRedirect:              "the peer points to another port",
-	abi.CMRejInvalidMTU:                "the peer does not take the path's MTU",
-	abi.CMRejInsufficientRespResources: "the peer cannot serve so many reads at once",
-	ReasonRefused:                      "the peer's program refused, or its backlog is full",
-	abi.CMRejInvalidRNRRetry:           "the peer does not take the count of RNR retries",
-	abi.CMRejDuplicateLocalCommID:      "the peer already has a connection with this identifier",
-	abi.CMRejInvalidClassVersion:       "the peer speaks another version of the protocol",
-	abi.CMRejInvalidFlowLabel:          "the peer does not take the flow label",
-	abi.CMRejInvalidAltFlowLabel:       "the peer does not take the alternate flow label",
-	abi.CMRejVendorOptionNotSupported:  "the peer does not support a vendor's option",
-}
-
 // String gives the reason in words.
-func (r Reason) String() string {
-	if int(r) < len(reasons) && reasons[r] != "" {
-		return reasons[r]
-	}
-	return fmt.Sprintf("unknown reason %d", uint16(r))
-}
+func (r Reason) String() string { return ibta.RejectReason(r).String() }
 
 // RejectError is the peer's answer of no. It matches [syscall.ECONNREFUSED].
 type RejectError struct {
@@ -84,52 +45,82 @@ type RejectError struct {
 	PrivateData []byte
 }
 
-func (e *RejectError) Error() string { return "rejected: " + e.Reason.String() }
+func (e *RejectError) Error() string {
+	if note, _ := refusal.Parse(e.PrivateData); note.MTU != 0 {
+		return fmt.Sprintf("rejected: %s, only up to %d", e.Reason, note.MTU)
+	}
+	return "rejected: " + e.Reason.String()
+}
+
+// rejection takes the reason from the listener's note, if there is one.
+func rejection(reason ibta.RejectReason, privateData []byte) error {
+	if note, ok := refusal.Parse(privateData); ok && reason == ibta.RejectConsumer {
+		reason = note.Reason
+	}
+	return &RejectError{Reason(reason), privateData}
+}
 
 // Unwrap returns [syscall.ECONNREFUSED].
 func (e *RejectError) Unwrap() error { return syscall.ECONNREFUSED }
 
-// lookupReason translates the status of a failed lookup.
-func lookupReason(status int32) Reason {
-	switch status {
-	case abi.SIDRUnsupported:
-		return ReasonNoListener
-	case abi.SIDRNoQP:
-		return abi.CMRejNoQP
-	case abi.SIDRRedirect:
-		return abi.CMRejPortCMRedirect
-	case abi.SIDRUnsupportedVersion:
-		return abi.CMRejInvalidClassVersion
-	}
-	return ReasonRefused
-}
-
 // eventError words an event that came in place of the one awaited.
-func eventError(e ucma.Event) error {
+func eventError(e driver.CMEvent) error {
 	errno := syscall.Errno(-e.Status)
 	switch {
-	case e.Type == abi.CMEventRejected:
-		return &RejectError{Reason(e.Status), e.PrivateData}
-	case e.Type == abi.CMEventUnreachable && e.Status > 0:
-		return &RejectError{lookupReason(e.Status), e.PrivateData}
-	case e.Type == abi.CMEventDisconnected:
+	case e.Type == driver.CMRejected:
+		return rejection(ibta.RejectReason(e.Status), e.PrivateData)
+	case e.Type == driver.CMUnreachable && e.Status > 0:
+		return rejection(ibta.LookupStatus(e.Status).Reason(), e.PrivateData)
+	case e.Type == driver.CMDisconnected:
 		return ErrDisconnected
-	case e.Type == abi.CMEventAddrError && errno == syscall.ENODEV:
-		return unreachable("the route to it does not lead through an RDMA device", errno)
-	case e.Type == abi.CMEventAddrError:
-		return unreachable("its address cannot be resolved; check that ping reaches it", errno)
-	case e.Type == abi.CMEventRouteError:
-		return unreachable("the fabric has no path to it", errno)
-	case e.Type == abi.CMEventUnreachable:
-		return unreachable("its connection manager does not answer; check that it has an RDMA device on that address", errno)
+	case e.Type == driver.CMAddrError && errno == syscall.ENODEV:
+		return unreachable(noDevice("has the interface that the route to it leads through"), errno)
+	case e.Type == driver.CMAddrError:
+		return unreachable(errors.New("its address cannot be resolved; check that ping reaches it"), errno)
+	case e.Type == driver.CMRouteError:
+		return unreachable(errors.New("the fabric has no path to it"), errno)
+	case e.Type == driver.CMUnreachable:
+		const why = "its connection manager does not answer; check that it has an RDMA device on that address"
+		return unreachable(errors.New(why), errno)
+	case e.Type == driver.CMMulticastError:
+		return unreachable(errors.New("the subnet manager has refused or dropped the membership of the group"), errno)
 	case e.Status < 0:
 		return fmt.Errorf("the connection manager failed (event %d): %w", e.Type, errno)
 	}
 	return fmt.Errorf("the connection manager sent the unexpected event %d", e.Type)
 }
 
-func unreachable(why string, errno error) error {
-	return fmt.Errorf("%w: %s (%w)", uverbs.ErrUnreachable, why, errno)
+func unreachable(why error, errno syscall.Errno) error {
+	return fmt.Errorf("%w: %w (%w)", uverbs.ErrUnreachable, why, errno)
+}
+
+func noDevice(which string) error { return fmt.Errorf("%w %s", uverbs.ErrNoDevice, which) }
+
+// errnoWords says what the errnos that any command can give mean here.
+var errnoWords = map[syscall.Errno]string{
+	syscall.ENOMEM:       "the kernel lacks memory for the connection manager",
+	syscall.EINVAL:       "the connection manager refuses this step in the connection's state",
+	syscall.EAFNOSUPPORT: "the connection manager does not serve this version of IP",
+	syscall.ENODEV:       "the network interface of the route has gone",
+	syscall.ENETDOWN:     "the network interface of the route is down",
+	syscall.ENETUNREACH:  "the routing table has no route to the peer",
+	syscall.EOPNOTSUPP:   "the device's connection manager cannot do this",
+}
+
+// explain gives words and a kind to an error that comes straight from the connection manager.
+func explain(cause error) error {
+	errno, bare := cause.(syscall.Errno) //nolint:errorlint // One that is wrapped has its words.
+	switch {
+	case errors.Is(cause, driver.ErrDeviceRemoved):
+		return errRemoved
+	case cause == errors.ErrUnsupported: //nolint:errorlint // the bare value means the platform
+		return fmt.Errorf("%w: this platform has %w", uverbs.ErrNotSupported, uverbs.ErrNoDevice)
+	case bare:
+		return fmt.Errorf("%s (%w)", cmp.Or(errnoWords[errno], "the connection manager refused"), errno)
+	case errors.Is(cause, fs.ErrNotExist) && !errors.Is(cause, uverbs.ErrNoDevice):
+		return fmt.Errorf("%w can be reached: %w", uverbs.ErrNoDevice, cause)
+	}
+	return cause
 }
 
 func invalidf(format string, args ...any) error {
@@ -139,18 +130,13 @@ func invalidf(format string, args ...any) error {
 // failure puts the operation and the addresses before a cause. It returns nil
 // for a nil cause.
 func failure(op string, local, remote netip.AddrPort, cause error) error {
-	switch {
-	case cause == nil:
+	if cause == nil {
 		return nil
-	case errors.Is(cause, ucma.ErrDeviceRemoved):
-		cause = errRemoved
-	case cause == errors.ErrUnsupported: //nolint:errorlint // the bare value means the platform
-		cause = uverbs.ErrNotSupported
 	}
 	if !remote.IsValid() {
 		local, remote = remote, local
 	}
-	return &net.OpError{Op: op, Net: "rdma", Source: netAddr(local), Addr: netAddr(remote), Err: cause}
+	return &net.OpError{Op: op, Net: "rdma", Source: netAddr(local), Addr: netAddr(remote), Err: explain(cause)}
 }
 
 func netAddr(addr netip.AddrPort) net.Addr {

@@ -9,16 +9,15 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/hostport"
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/ucma"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
 // Listener takes requests on one address.
 type Listener struct {
-	id    *ucma.ID
-	space ucma.PortSpace
+	id    driver.CMID
+	space driver.PortSpace
 	addr  netip.AddrPort
 	cfg   Config
 }
@@ -26,13 +25,13 @@ type Listener struct {
 // Listen takes connection requests on address, a "host:port". An empty host
 // means every RDMA device, present and future, and port 0 a free port. These
 // ports are not TCP's: the same number can be open for both. A loopback address
-// is refused, as it would not keep other hosts out. ctx bounds only the lookup
-// of the address.
+// is refused, as it would not keep other hosts out. A listener on one address
+// follows it to another device, as when a bond fails over. ctx bounds only this call.
 func Listen(ctx context.Context, address string, cfg Config) (*Listener, error) {
-	return listen(ctx, ucma.Connected, address, cfg)
+	return listen(ctx, driver.SpaceConnected, address, cfg)
 }
 
-func listen(ctx context.Context, space ucma.PortSpace, address string, cfg Config) (*Listener, error) {
+func listen(ctx context.Context, space driver.PortSpace, address string, cfg Config) (*Listener, error) {
 	cfg.Source = netip.AddrPort{}
 	addrs, err := lookup(ctx, address, cfg)
 	if err != nil {
@@ -40,36 +39,34 @@ func listen(ctx context.Context, space ucma.PortSpace, address string, cfg Confi
 	}
 	return hostport.First(ctx, addrs, func(addr netip.AddrPort) (*Listener, error) {
 		l := &Listener{space: space, addr: addr, cfg: cfg}
-		var err error
-		if l.id, err = ucma.NewListener(space, cmp.Or(cfg.Backlog, defaultBacklog)); err != nil {
-			return nil, l.failure("listen", err)
-		}
-		if err := l.start(); err != nil {
-			_ = l.id.Close() // err says more
+		if err := cfg.deviceFault(explain(l.start(ctx))); err != nil {
+			if l.id != nil {
+				_ = l.id.Close(ctx) // err says more
+			}
 			return nil, l.failure("listen", err)
 		}
 		return l, nil
 	})
 }
 
-func (l *Listener) start() error {
-	if err := l.cfg.apply(l.id, l.space); err != nil {
-		return err
-	}
+func (l *Listener) start(ctx context.Context) (err error) {
+	spec := l.cfg.spec(l.space)
+	spec.Backlog = cmp.Or(l.cfg.Backlog, defaultBacklog)
 	if l.addr.Addr() == netip.IPv6Unspecified() {
-		if err := l.id.SetSingleFamily(l.cfg.IPv6Only); err != nil {
-			return err
-		}
+		spec.IPv6Only, spec.DualStack = l.cfg.IPv6Only, !l.cfg.IPv6Only
 	}
-	if err := bind(l.id, l.addr); err != nil {
+	if l.id, err = l.cfg.system().NewCMID(ctx, spec); err != nil {
 		return err
 	}
-	route, err := l.id.Route()
+	if err := l.cfg.bind(ctx, l.id, l.addr); err != nil {
+		return err
+	}
+	route, err := l.id.Route(ctx)
 	if err != nil {
 		return err
 	}
 	l.addr = route.Local
-	return l.id.Listen()
+	return l.cfg.explainBind(l.addr, l.id.Listen(ctx)) // With ReuseAddr, a clash shows only now.
 }
 
 func (l *Listener) failure(op string, cause error) error {
@@ -80,8 +77,8 @@ func (l *Listener) failure(op string, cause error) error {
 func (l *Listener) Addr() netip.AddrPort { return l.addr }
 
 // Next waits for a request, which the caller must accept, reject or close.
-// Nothing that a peer does makes it fail: only ctx, Close and the removal of
-// the device that has the listener's address do.
+// Nothing that a peer does makes it fail: only ctx, Close and the loss of the
+// listener's address or its device do.
 func (l *Listener) Next(ctx context.Context) (*Request, error) {
 	for {
 		e, err := l.id.Next(ctx)
@@ -91,32 +88,37 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 		if e.Request == nil {
 			continue
 		}
-		route, err := routeOf(e.Request)
-		if err != nil {
-			_ = e.Request.Close() // it came through a device that is gone or hidden
-			continue
-		}
-		return &Request{id: e.Request, space: l.space, route: route, peer: e.Params, cfg: l.cfg}, nil
+		// The request has been taken, so this goes on whatever becomes of ctx.
+		found, err := pathOf(context.WithoutCancel(ctx), e.Request, l.cfg.Host)
+		return &Request{id: e.Request, space: l.space, path: found, err: err, peer: e.CMParams, cfg: l.cfg}, nil
 	}
 }
 
 // Close refuses the requests that Next has not returned, and wakes its
 // callers. Connections stay. Closing twice is harmless.
-func (l *Listener) Close() error { return l.failure("close", l.id.Close()) }
+func (l *Listener) Close() error { return l.failure("close", l.id.Close(context.Background())) }
 
 // Request is a peer's wish to connect, or to look up a datagram service. It
 // takes one answer. A call with wrong arguments does not count.
 type Request struct {
-	id       *ucma.ID
-	space    ucma.PortSpace
-	route    Route
-	peer     ucma.Params
+	id       driver.CMID
+	space    driver.PortSpace
+	path     *path
+	err      error
+	peer     driver.CMParams
 	cfg      Config
 	answered atomic.Bool
 }
 
 // Route returns the addresses, and the device that the queue pair must be on.
-func (r *Request) Route() Route { return r.route }
+func (r *Request) Route() Route { return r.path.Route }
+
+// Uses is as [Conn.Uses].
+func (r *Request) Uses(dev *uverbs.Device) bool { return r.path.uses(dev) }
+
+// Err says why the request cannot be accepted, or returns nil. That happens when its device has gone or is hidden from
+// this process, and the Route then names none. Accept and Answer return the same error.
+func (r *Request) Err() error { return r.path.failure("accept", r.err) }
 
 // PrivateData returns what the peer sent, padded with zeros.
 func (r *Request) PrivateData() []byte { return r.peer.PrivateData }
@@ -131,28 +133,35 @@ func (r *Request) claim() error {
 // Accept takes qp, which must be fresh, to the state in which it can send, and
 // waits for the peer to confirm. The peer may send at once, so post receives
 // first. A server should not wait in the goroutine that calls Next.
+//
+// A request for a larger MTU than qp's is refused, with an error that matches
+// [syscall.EMSGSIZE], and qp stays fresh. A peer that uses this package then
+// sends a new request with the smaller MTU.
 func (r *Request) Accept(ctx context.Context, qp *uverbs.QP, params Params) (*Conn, error) {
-	if r.space != ucma.Connected {
-		return nil, r.route.failure("accept", invalidf("this request is a lookup: use Answer"))
+	if r.space != driver.SpaceConnected {
+		return nil, r.path.failure("accept", invalidf("this request is a lookup: use Answer"))
 	}
-	s, err := newSetup(r.route, qp, params, MaxAcceptData)
+	if r.err != nil {
+		return nil, r.Err()
+	}
+	s, err := newSetup(ctx, r.path, qp, params, MaxAcceptData)
 	if err == nil {
 		err = r.claim()
 	}
 	if err != nil {
-		return nil, r.route.failure("accept", err)
+		return nil, r.path.failure("accept", err)
 	}
 	s.listener = &r.cfg
 	s.agree(r.peer)
-	c := newConn(r.id, r.route)
+	c := newConn(r.id, r.path)
 	c.used = true
 	gone, err := r.handshake(ctx, s)
-	if err := c.settle(s, r.peer.PrivateData, err); err != nil {
-		return nil, r.route.failure("accept", err)
+	if err := c.settle(ctx, s, r.peer.PrivateData, err); err != nil {
+		return nil, r.path.failure("accept", err)
 	}
 	if gone {
 		c.end(ErrDisconnected)
-		_ = r.id.Disconnect() // as in watch
+		_ = r.id.Disconnect(context.WithoutCancel(ctx)) // as in watch
 	}
 	return c, nil
 }
@@ -162,16 +171,16 @@ var errWithdrawn = fmt.Errorf("the peer has withdrawn its request: %w", syscall.
 // handshake reports gone if the peer's disconnection overtook its confirmation.
 // The connection did exist then, and its messages wait in the queue pair's CQ.
 func (r *Request) handshake(ctx context.Context, s *setup) (gone bool, err error) {
-	if err := ctx.Err(); err != nil {
+	if most := s.qp.Config().MTU; r.path.mtu > most {
+		return false, r.refuseMTU(ctx, most)
+	}
+	if err := s.ready(ctx, r.id); err != nil {
 		return false, err
 	}
-	if err := s.ready(r.id); err != nil {
-		return false, err
-	}
-	if err := r.id.Accept(s.offer); err != nil {
+	if err := r.id.Accept(ctx, s.offer); err != nil {
 		return false, unlessWithdrawn(err)
 	}
-	if _, err = await(ctx, r.id, abi.CMEventEstablished); errors.Is(err, ErrDisconnected) {
+	if _, err = await(ctx, r.id, driver.CMEstablished); errors.Is(err, ErrDisconnected) {
 		return true, nil
 	}
 	return false, err
@@ -189,7 +198,7 @@ func unlessWithdrawn(err error) error {
 // Reject refuses the request. The peer gets privateData in its [*RejectError].
 func (r *Request) Reject(privateData []byte) error {
 	limit := MaxRejectData
-	if r.space == ucma.Datagram {
+	if r.space == driver.SpaceDatagram {
 		limit = MaxAnswerData
 	}
 	err := checkPrivateData(privateData, limit)
@@ -197,12 +206,13 @@ func (r *Request) Reject(privateData []byte) error {
 		err = r.claim()
 	}
 	if err != nil {
-		return r.route.failure("reject", err)
+		return r.path.failure("reject", err)
 	}
-	if err = r.id.Reject(privateData); errors.Is(err, syscall.EINVAL) {
+	ctx := context.Background()
+	if err = r.id.Reject(ctx, privateData); errors.Is(err, syscall.EINVAL) {
 		err = nil // the peer has left already
 	}
-	return r.route.failure("reject", cmp.Or(err, r.id.Close()))
+	return r.path.failure("reject", cmp.Or(err, r.id.Close(ctx)))
 }
 
 // Close refuses the request unless it has had its answer, so it can be deferred.
@@ -210,5 +220,5 @@ func (r *Request) Close() error {
 	if r.answered.Swap(true) {
 		return nil
 	}
-	return r.route.failure("close", r.id.Close())
+	return r.path.failure("close", r.id.Close(context.Background()))
 }

@@ -2,34 +2,41 @@ package rdmacm
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/ibta"
-	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/ucma"
 	"github.com/goverbs/goverbs/internal/throttle"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
 // Params are one side's part of a handshake. The zero value suits most
-// networks. [uverbs.QPAttr] explains the fields. They hold for this side's
-// queue pair, whatever the peer suggests. Its rights and the reads that it
-// serves come from its [uverbs.QPConfig].
+// networks. [uverbs.QPAttr] explains the fields.
+//
+// They hold for this side's queue pair, whatever the peer suggests, and for that
+// alone. A peer on librdmacm takes its own retry counts from the handshake, where
+// it always finds 6 retries and RNR retries for ever.
+//
+// The queue pair's rights, the reads that it serves and its largest MTU come
+// from its [uverbs.QPConfig]. A Source, GIDIndex or P_Key there that is not the
+// route's is refused.
 type Params struct {
 	// PrivateData goes to the peer: up to [MaxConnectData] or [MaxAcceptData] bytes.
 	PrivateData []byte
 
-	Retries    uverbs.Optional[int]           // 6 if absent
+	Retries    uverbs.Optional[int]           // the device's [uverbs.Attributes.DefaultRetries] if absent
 	RNRRetries uverbs.Optional[int]           // for ever if absent
 	RNRDelay   uverbs.Optional[time.Duration] // 640 µs if absent, where librdmacm has 655 ms
 	MaxReads   uverbs.Optional[int]           // 16 if absent; lowered to what the peer serves
 }
 
 const (
-	defaultRetries  = 6 // rxe takes 7 as for ever
+	peersRetries    = 6 // rxe takes 7 as for ever
 	maxRetries      = 7
 	defaultRNRDelay = 640 * time.Microsecond
 	defaultReads    = 16
@@ -40,33 +47,42 @@ const (
 
 // setup is a handshake's work on a queue pair.
 type setup struct {
-	qp       *uverbs.QP
-	offer    ucma.Params
-	rnrDelay time.Duration
-	listener *Config // on the side that accepts
-	touched  bool
+	qp                  *uverbs.QP
+	offer               driver.CMParams
+	retries, rnrRetries int
+	rnrDelay            time.Duration
+	listener            *Config // on the side that accepts
+	touched             bool
 }
 
-func newSetup(route Route, qp *uverbs.QP, p Params, dataLimit int) (*setup, error) {
-	if err := cmp.Or(checkPrivateData(p.PrivateData, dataLimit), checkQP(route, qp, uverbs.RC), checkFresh(qp)); err != nil {
+func newSetup(ctx context.Context, on *path, qp *uverbs.QP, p Params, dataLimit int) (*setup, error) {
+	if err := cmp.Or(checkPrivateData(p.PrivateData, dataLimit), checkQP(on, qp, uverbs.RC)); err != nil {
 		return nil, err
 	}
-	config, mostReads := qp.Config(), qp.Device().Attributes().MaxReads
-	retries, rnrRetries := p.Retries.Or(defaultRetries), p.RNRRetries.Or(maxRetries)
-	reads, delay := p.MaxReads.Or(min(defaultReads, mostReads)), p.RNRDelay.Or(defaultRNRDelay)
-	if err := cmp.Or(
-		checkRange("Retries", retries, maxRetries),
-		checkRange("RNRRetries", rnrRetries, maxRetries),
-		checkRange("MaxReads", reads, mostReads),
-		checkRange("RNRDelay", delay, ibta.LongestRNR.Duration()),
-	); err != nil {
-		return nil, err
+	config, device := qp.Config(), qp.Device().Attributes()
+	s := &setup{
+		qp: qp, retries: p.Retries.Or(device.DefaultRetries), rnrRetries: p.RNRRetries.Or(maxRetries),
+		rnrDelay: p.RNRDelay.Or(defaultRNRDelay),
 	}
-	return &setup{qp: qp, rnrDelay: delay, offer: ucma.Params{
+	reads := p.MaxReads.Or(min(defaultReads, device.MaxReads))
+	s.offer = driver.CMParams{
 		PrivateData: p.PrivateData, QPN: qp.Number(), SRQ: config.SRQ != nil,
 		ReadsOut: uint8(reads), ReadsIn: uint8(config.MaxInboundReads.Or(0)),
-		Retries: uint8(retries), RNRRetries: uint8(rnrRetries),
-	}}, nil
+		Retries: peersRetries, RNRRetries: maxRetries,
+	}
+	err := cmp.Or(
+		checkRange("Retries", s.retries, maxRetries),
+		checkRange("RNRRetries", s.rnrRetries, maxRetries),
+		checkRange("MaxReads", reads, device.MaxReads),
+		checkRange("RNRDelay", s.rnrDelay, ibta.LongestRNR.Duration()))
+	if err != nil {
+		return nil, err
+	}
+	// The end of ctx is no wrong argument. The handshake reports it.
+	if err := checkFresh(ctx, qp); err != nil && ctx.Err() == nil {
+		return nil, err
+	}
+	return s, nil
 }
 
 func checkRange[T int | time.Duration](field string, value, most T) error {
@@ -76,65 +92,102 @@ func checkRange[T int | time.Duration](field string, value, most T) error {
 	return nil
 }
 
-func checkQP(route Route, qp *uverbs.QP, want uverbs.QPType) error {
+func checkQP(on *path, qp *uverbs.QP, want uverbs.QPType) error {
 	if qp == nil {
 		return invalidf("the QP is nil")
 	}
-	switch config, device := qp.Config(), qp.Device().Info().Name; {
+	config := qp.Config()
+	switch source := config.Source; {
 	case config.Type != want:
 		return invalidf("the QP is of type %v, want %v", config.Type, want)
-	case device != route.Device || config.Port != route.Port:
-		return invalidf("the QP is on %s port %d, and the route leads through %s port %d", device, config.Port, route.Device, route.Port)
+	case qp.Device().Host() != on.host:
+		return invalidf("the QP is on another host than Config.Host")
+	case !on.uses(qp.Device()) || config.Port != on.Port:
+		return invalidf("the QP is on %s port %d, and the route leads through %s port %d", qp.Device(), config.Port, on.Device, on.Port)
+	case want == uverbs.RC && source.IsValid() && source != on.Local.Addr().WithZone("") && isRoCE(qp):
+		return invalidf("the QP's Source is %v, and the route leaves from %v; set Config.Source to match", source, on.Local.Addr())
 	}
 	return nil
 }
 
-func stateOf(qp *uverbs.QP) (uverbs.QPState, error) {
+func isRoCE(qp *uverbs.QP) bool {
+	port, _ := qp.Device().Port(qp.Config().Port)
+	return port.LinkLayer == uverbs.LinkEthernet
+}
+
+// checkChoices refuses a QP whose config asks for a P_Key or a GID other than those that the connection manager chose.
+func checkChoices(qp *uverbs.QP, pkeyIndex uint16, path driver.Path) error {
+	config := qp.Config()
+	if config.PKey != 0 && config.PKeyIndex != int(pkeyIndex) {
+		return invalidf("the QP's P_Key %#x has the index %d, and the route's has %d; connect through the address of that partition",
+			uint16(config.PKey), config.PKeyIndex, pkeyIndex)
+	}
+	index, fixed := config.GIDIndex.Get()
+	if !fixed || !path.Global || index == int(path.SourceIndex) {
+		return nil
+	}
+	// An index that was only filled in for a Source can be out of date, but it does not choose RoCE v1.
+	gids, err := qp.Device().GIDs()
+	if slices.ContainsFunc(gids, func(g uverbs.GID) bool {
+		return g.Port == config.Port && g.Index == index && g.Addr == config.Source && g.Type != uverbs.GIDRoCEv2
+	}) {
+		return invalidf("the QP's GIDIndex is %d, and the route leaves from %d; leave it out, and set Config.Source", index, path.SourceIndex)
+	}
+	return err
+}
+
+// A flush must not wait behind the set-up of other connections.
+var setups, flushes = throttle.New(), throttle.New()
+
+func stateOf(ctx context.Context, qp *uverbs.QP) (uverbs.QPState, error) {
 	var attr uverbs.QPAttr
-	err := throttle.Do(func() (err error) {
+	err := setups.Do(ctx, func() (err error) {
 		attr, err = qp.Query()
 		return err
 	})
 	return attr.State.Or(uverbs.StateReset), err
 }
 
-func checkFresh(qp *uverbs.QP) error {
-	if qp == nil {
-		return nil // checkQP says so
-	}
-	state, err := stateOf(qp)
+func checkFresh(ctx context.Context, qp *uverbs.QP) error {
+	state, err := stateOf(ctx, qp)
 	if err == nil && state != uverbs.StateInit {
-		return fmt.Errorf("%w: the QP is in %v; reset it, or make a new one", uverbs.ErrState, state)
+		return fmt.Errorf("%w: the QP is in %v; close its earlier Conn and then reset it, or make a new one", uverbs.ErrState, state)
 	}
 	return err
 }
 
 // agree lowers the read depths to what the peer has offered.
-func (s *setup) agree(peer ucma.Params) {
+func (s *setup) agree(peer driver.CMParams) {
 	s.offer.ReadsOut = min(s.offer.ReadsOut, peer.ReadsOut)
 	s.offer.ReadsIn = min(s.offer.ReadsIn, peer.ReadsIn)
 }
 
 // ready takes the queue pair to RTS, on the path that the kernel has learnt.
-func (s *setup) ready(id *ucma.ID) error {
-	var attrs [3]abi.QPAttr
-	for i, state := range []uverbs.QPState{uverbs.StateInit, uverbs.StateRTR, uverbs.StateRTS} {
+func (s *setup) ready(ctx context.Context, id driver.CMID) error {
+	var attrs [3]driver.QPAttr
+	for i, state := range []driver.QPState{driver.StateInit, driver.StateRTR, driver.StateRTS} {
 		var err error
-		if attrs[i], err = id.QPAttr(uint32(state)); err != nil {
+		if attrs[i], err = id.QPAttr(ctx, state); err != nil {
 			return unlessWithdrawn(err)
 		}
 	}
-	s.touched = true
-	for _, step := range s.steps(&attrs[0], &attrs[1], &attrs[2]) {
-		if err := modify(s.qp, step); err != nil {
-			return err
-		}
+	initial, rtr, rts := &attrs[0], &attrs[1], &attrs[2]
+	if err := checkChoices(s.qp, initial.PKeyIndex, rtr.Path); err != nil {
+		return err
 	}
-	return nil
+	return setups.Do(ctx, func() error {
+		s.touched = true
+		for _, step := range s.steps(initial, rtr, rts) {
+			if err := s.qp.Modify(step); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
-func (s *setup) steps(initial, rtr, rts *abi.QPAttr) []uverbs.QPAttr {
-	path, timeout := pathOf(rtr.AHAttr), ibta.TimeoutCode(rts.Timeout).Duration()
+func (s *setup) steps(initial, rtr, rts *driver.QPAttr) []uverbs.QPAttr {
+	path, timeout := verbsPath(rtr.Path), rts.Timeout.Duration()
 	if l := s.listener; l != nil {
 		path.TrafficClass = cmp.Or(l.TOS, path.TrafficClass)
 		longest := longestAskedTimeout.Duration()
@@ -143,12 +196,12 @@ func (s *setup) steps(initial, rtr, rts *abi.QPAttr) []uverbs.QPAttr {
 	return []uverbs.QPAttr{{
 		PKeyIndex: uverbs.Set(int(initial.PKeyIndex)),
 	}, {
-		State: uverbs.Set(uverbs.StateRTR), Path: uverbs.Set(path), MTU: uverbs.Set(ibta.MTUCode(rtr.PathMTU).Bytes()),
-		PeerQP: uverbs.Set(rtr.DestQPNum), RecvPSN: uverbs.Set(rtr.RQPSN),
+		State: uverbs.Set(uverbs.StateRTR), Path: uverbs.Set(path), MTU: uverbs.Set(rtr.MTU.Bytes()),
+		PeerQP: uverbs.Set(rtr.DestQP), RecvPSN: uverbs.Set(rtr.RecvPSN),
 		MaxInboundReads: s.qp.Config().MaxInboundReads, RNRDelay: uverbs.Set(s.rnrDelay),
 	}, {
-		State: uverbs.Set(uverbs.StateRTS), SendPSN: uverbs.Set(rts.SQPSN), AckTimeout: uverbs.Set(timeout),
-		Retries: uverbs.Set(int(s.offer.Retries)), RNRRetries: uverbs.Set(int(s.offer.RNRRetries)),
+		State: uverbs.Set(uverbs.StateRTS), SendPSN: uverbs.Set(rts.SendPSN), AckTimeout: uverbs.Set(timeout),
+		Retries: uverbs.Set(s.retries), RNRRetries: uverbs.Set(s.rnrRetries),
 		MaxReads: uverbs.Set(int(s.offer.ReadsOut)),
 	}}
 }
@@ -156,46 +209,44 @@ func (s *setup) steps(initial, rtr, rts *abi.QPAttr) []uverbs.QPAttr {
 // abandon follows a failed handshake. A queue pair that never left INIT can
 // try again elsewhere.
 func (s *setup) abandon(cause error) {
-	if s.touched || errors.Is(cause, ucma.ErrDeviceRemoved) {
+	if s.touched || errors.Is(cause, driver.ErrDeviceRemoved) {
 		halt(s.qp, cause)
 	}
 }
 
 // halt wakes whoever waits for qp's completions.
 func halt(qp *uverbs.QP, cause error) {
-	if errors.Is(cause, ucma.ErrDeviceRemoved) {
+	if errors.Is(cause, driver.ErrDeviceRemoved) {
 		qp.Device().MarkLost()
 		return
 	}
 	// This fails only if qp is closed or its device is lost, and then nobody waits.
-	_ = modify(qp, uverbs.QPAttr{State: uverbs.Set(uverbs.StateError)})
+	_ = flushes.Do(context.Background(), func() error {
+		return qp.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateError)})
+	})
 }
 
-func modify(qp *uverbs.QP, attr uverbs.QPAttr) error {
-	return throttle.Do(func() error { return qp.Modify(attr) })
-}
-
-func pathOf(a abi.AHAttr) uverbs.Path {
-	p := uverbs.Path{LID: a.DLID, Port: int(a.PortNum), ServiceLevel: a.SL, PathBits: a.SrcPathBits, StaticRate: a.StaticRate}
-	if a.IsGlobal != 0 {
-		p.GID, p.GIDIndex = netip.AddrFrom16(a.GRH.DGID).Unmap(), uverbs.Set(int(a.GRH.SGIDIndex))
-		p.FlowLabel, p.TrafficClass, p.HopLimit = a.GRH.FlowLabel, a.GRH.TrafficClass, a.GRH.HopLimit
+func verbsPath(a driver.Path) uverbs.Path {
+	p := uverbs.Path{LID: a.LID, Port: int(a.Port), ServiceLevel: a.SL, PathBits: a.PathBits, StaticRate: a.StaticRate}
+	if a.Global {
+		p.GID, p.GIDIndex = netip.AddrFrom16(a.GID).Unmap(), uverbs.Set(int(a.SourceIndex))
+		p.FlowLabel, p.TrafficClass, p.HopLimit = a.FlowLabel, a.TrafficClass, a.HopLimit
 	}
 	return p
 }
 
 // activate gives a UD queue pair the Q_Key of the connection manager, and makes
 // it ready if it is new.
-func activate(id *ucma.ID, qp *uverbs.QP) error {
-	attr, err := id.QPAttr(uint32(uverbs.StateInit))
+func activate(ctx context.Context, id driver.CMID, qp *uverbs.QP) error {
+	attr, err := id.QPAttr(ctx, driver.StateInit)
 	if err != nil {
+		return err
+	}
+	state, err := stateOf(ctx, qp)
+	if err = cmp.Or(err, checkChoices(qp, attr.PKeyIndex, driver.Path{})); err != nil {
 		return err
 	}
 	change := uverbs.QPAttr{QKey: uverbs.Set(attr.QKey)}
-	state, err := stateOf(qp)
-	if err != nil {
-		return err
-	}
 	if state != uverbs.StateInit {
 		return qp.Modify(change)
 	}
@@ -203,7 +254,7 @@ func activate(id *ucma.ID, qp *uverbs.QP) error {
 	if err = qp.Modify(change); err == nil {
 		err = qp.Activate()
 	}
-	if state, _ := stateOf(qp); err != nil && state == uverbs.StateRTS {
+	if state, _ := stateOf(ctx, qp); err != nil && state == uverbs.StateRTS {
 		return nil // another goroutine was first
 	}
 	return err

@@ -1,8 +1,10 @@
 package rdmanet
 
 import (
+	"slices"
 	"sync"
 
+	"github.com/goverbs/goverbs/rdmacm"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -15,30 +17,32 @@ type device struct {
 
 var devices struct {
 	sync.Mutex
-	byName map[string]*device
+	open []*device
 }
 
-func acquireDevice(name string) (*device, error) {
+// A routed is an [rdmacm.Conn] or an [rdmacm.Request].
+type routed interface {
+	Route() rdmacm.Route
+	Uses(*uverbs.Device) bool
+}
+
+func acquireDevice(host uverbs.Host, r routed) (*device, error) {
 	devices.Lock()
 	defer devices.Unlock()
-	d := devices.byName[name]
-	if d == nil {
-		opened, err := uverbs.Open(name)
+	i := slices.IndexFunc(devices.open, func(d *device) bool { return r.Uses(d.Device) })
+	if i < 0 {
+		opened, err := host.Open(r.Route().Device)
 		if err != nil {
 			return nil, err
 		}
-		d = &device{Device: opened}
-		if devices.byName == nil {
-			devices.byName = map[string]*device{}
-		}
-		devices.byName[name] = d
+		i, devices.open = len(devices.open), append(devices.open, &device{Device: opened})
 	}
-	d.users++
-	return d, nil
+	devices.open[i].users++
+	return devices.open[i], nil
 }
 
-// forget keeps new connections off a device that was lost. Another may have
-// come under its name while old connections are still open.
+// forget keeps new connections off a device that was lost. It may come back
+// while old connections are still open.
 func (d *device) forget() {
 	devices.Lock()
 	defer devices.Unlock()
@@ -46,9 +50,7 @@ func (d *device) forget() {
 }
 
 func (d *device) unlist() {
-	if name := d.Info().Name; devices.byName[name] == d {
-		delete(devices.byName, name)
-	}
+	devices.open = slices.DeleteFunc(devices.open, func(other *device) bool { return other == d })
 }
 
 func (d *device) release() error {

@@ -7,9 +7,12 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/hostport"
+	"github.com/goverbs/goverbs/internal/machine"
 	"github.com/goverbs/goverbs/internal/rsocket"
 	"github.com/goverbs/goverbs/rdmacm"
+	"github.com/goverbs/goverbs/uverbs"
 )
 
 // Dial connects to address, a "host:port", with the default options. The
@@ -27,6 +30,9 @@ type Dialer struct {
 	Timeout time.Duration
 	// LocalAddr is the address to dial from. The default follows the route.
 	LocalAddr netip.AddrPort
+
+	// Host is the machine to dial from; this one if zero.
+	Host uverbs.Host `json:"-"`
 }
 
 // DialContext is [Dialer.DialRDMA] in the shape that net/http and others want.
@@ -38,8 +44,9 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	return c, nil
 }
 
-// DialRDMA is like [Dial]. It tries each address of the host in turn. Once it
-// has returned, ctx has no effect on the connection.
+// DialRDMA is like [Dial]. It tries each address of the host in turn, and for
+// a wildcard or an empty host, those of this one. Once it has
+// returned, ctx has no effect on the connection.
 func (d *Dialer) DialRDMA(ctx context.Context, network, address string) (*Conn, error) {
 	if d.Timeout != 0 {
 		var cancel context.CancelFunc
@@ -47,6 +54,10 @@ func (d *Dialer) DialRDMA(ctx context.Context, network, address string) (*Conn, 
 		defer cancel()
 	}
 	opts, addrs, err := prepare(ctx, d.Options, network, address)
+	if err == nil {
+		family, _ := familyOf(network)
+		addrs, err = hostport.Own(addrs, family, machine.Or(driver.HostRef(d.Host)))
+	}
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: opNetwork, Err: err}
 	}
@@ -58,22 +69,22 @@ func (d *Dialer) DialRDMA(ctx context.Context, network, address string) (*Conn, 
 
 func (d *Dialer) dial(ctx context.Context, addr netip.AddrPort, opts Options) (*Conn, error) {
 	config := opts.config()
-	config.Source = d.LocalAddr
+	config.Source, config.Host = d.LocalAddr, d.Host
 	cm, err := rdmacm.Resolve(ctx, addr.String(), config)
 	if err != nil {
 		return nil, err
 	}
-	l, err := newLink(cm.Route(), opts)
+	l, err := newLink(ctx, d.Host, cm, opts)
 	if err != nil {
-		return nil, errors.Join(err, cm.Close())
+		return nil, errors.Join(err, teardowns.Finish(ctx, cm.Close))
 	}
 	l.cm = cm
 	if err := cm.Connect(ctx, l.qp, l.params()); err != nil {
-		return nil, l.abandon(err)
+		return nil, l.abandon(ctx, err)
 	}
 	peer, err := rsocket.ParseHello(cm.PrivateData())
 	if err != nil {
-		return nil, l.abandon(err)
+		return nil, l.abandon(ctx, err)
 	}
 	return l.start(peer, opts), nil
 }
@@ -91,14 +102,18 @@ func prepare(ctx context.Context, opts Options, network, address string) (Option
 	return opts, addrs, err
 }
 
-// opError wraps err as package net would. It takes the place of rdmacm's own
-// wrapper, which names the same address.
+// opError wraps err as package net would.
 func opError(op string, addr netip.AddrPort, err error) error {
 	if err == nil {
 		return nil
 	}
-	if inner, ok := err.(*net.OpError); ok { //nolint:errorlint // only the outermost is replaced
-		err = inner.Err
+	return &net.OpError{Op: op, Net: opNetwork, Addr: net.TCPAddrFromAddrPort(addr), Err: unwrapOp(err)}
+}
+
+// unwrapOp takes off rdmacm's own wrapper, which names the same address.
+func unwrapOp(err error) error {
+	if outer, ok := err.(*net.OpError); ok { //nolint:errorlint // only the outermost is replaced
+		return outer.Err
 	}
-	return &net.OpError{Op: op, Net: opNetwork, Addr: net.TCPAddrFromAddrPort(addr), Err: err}
+	return err
 }

@@ -18,4 +18,6 @@
 // A failed connection gives the errno that TCP would: [syscall.ECONNREFUSED],
 // [syscall.ECONNRESET] if the peer ended without closing, [syscall.ETIMEDOUT]
 // if it stopped answering, [syscall.EPIPE] for a write after it closed.
+// Where RDMA cannot serve an address, Dial and Listen match [uverbs.ErrNoDevice],
+// which is the sign to fall back to TCP.
 package rdmanet

@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/rsocket"
-	"github.com/goverbs/goverbs/internal/throttle"
 	"github.com/goverbs/goverbs/rdmacm"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -22,58 +21,9 @@ type link struct {
 	send, recv *uverbs.MR
 	cm         *rdmacm.Conn // once there is one
 
+	inline, maxMessage int // the device's limits, in bytes
+
 	completions [rsocket.PollBatch]uverbs.Completion
-}
-
-func newLink(route rdmacm.Route, opts Options) (*link, error) {
-	l, err := tryLink(route, opts)
-	if errors.Is(err, uverbs.ErrDeviceLost) {
-		l, err = tryLink(route, opts)
-	}
-	if errors.Is(err, uverbs.ErrMemlock) {
-		err = fmt.Errorf("%w; or lower ReadBuffer and WriteBuffer", err)
-	}
-	return l, err
-}
-
-func tryLink(route rdmacm.Route, opts Options) (*link, error) {
-	dev, err := acquireDevice(route.Device)
-	if err != nil {
-		return nil, err
-	}
-	l := &link{dev: dev}
-	if err := throttle.Do(func() error { return l.create(route.Port, opts) }); err != nil {
-		if errors.Is(err, uverbs.ErrDeviceLost) {
-			dev.forget()
-		}
-		return nil, l.abandon(err)
-	}
-	return l, nil
-}
-
-func (l *link) create(port int, opts Options) (err error) {
-	if l.pd, err = l.dev.AllocPD(); err != nil {
-		return err
-	}
-	if l.send, err = l.pd.Alloc(opts.WriteBuffer, 0); err != nil {
-		return err
-	}
-	ring := uverbs.MRConfig{Size: opts.ReadBuffer + rsocket.TableSize, Access: uverbs.AccessRemoteWrite, FreshIOVA: true}
-	if l.recv, err = l.pd.CreateMR(ring); err != nil {
-		return err
-	}
-	if l.cq, err = l.dev.CreateCQ(uverbs.CQConfig{Depth: rsocket.SendDepth + rsocket.RecvDepth}); err != nil {
-		return err
-	}
-	l.qp, err = l.pd.CreateQP(uverbs.QPConfig{
-		Type: uverbs.RC, SendCQ: l.cq, Port: port,
-		SendDepth: rsocket.SendDepth, RecvDepth: rsocket.RecvDepth, MaxSendSGE: 1, MaxInline: rsocket.InlineSize,
-		Access: uverbs.Set(uverbs.AccessRemoteWrite), MaxInboundReads: uverbs.Set(0),
-	})
-	if err != nil {
-		return err
-	}
-	return l.Replenish(rsocket.RecvDepth)
 }
 
 func (l *link) memory() rsocket.Memory {
@@ -88,7 +38,7 @@ func (l *link) params() rdmacm.Params {
 func (l *link) start(peer rsocket.Hello, opts Options) *Conn {
 	route := l.cm.Route()
 	return &Conn{
-		stream: rsocket.New(l, l.memory(), peer, rsocket.Options{KeepAlive: opts.KeepAlive, Linger: opts.Linger}),
+		stream: rsocket.New(l, l.memory(), peer, rsocket.Options{KeepAlive: opts.KeepAlive, Linger: opts.Linger, MaxMessage: l.maxMessage}),
 		local:  net.TCPAddrFromAddrPort(route.Local), remote: net.TCPAddrFromAddrPort(route.Remote),
 	}
 }
@@ -106,7 +56,7 @@ func (l *link) Post(w rsocket.Work) error {
 		b.Write(w.ID, to, flags)
 	case n == 0:
 		b.WriteImm(w.ID, to, uint32(w.Message), flags)
-	case n <= rsocket.InlineSize:
+	case n <= l.inline:
 		b.WriteImmInline(w.ID, to, uint32(w.Message), flags, w.Inline)
 	default:
 		b.WriteImm(w.ID, to, uint32(w.Message), flags, l.send.Section(w.Offset, n))
@@ -163,37 +113,4 @@ func (l *link) explain(err error) error {
 		return fmt.Errorf("%w: the device has failed the connection, as it does when the link goes down: %w", syscall.ECONNABORTED, err)
 	}
 	return fmt.Errorf("%w: %w", syscall.ECONNABORTED, err)
-}
-
-// abandon closes a link that never carried a stream, and returns the cause.
-func (l *link) abandon(cause error) error {
-	_ = l.Close() // cause says more
-	return cause
-}
-
-func (l *link) Close() error {
-	var err error
-	if l.cm != nil {
-		err = l.cm.Close()
-	}
-	return errors.Join(err, throttle.Do(l.destroy))
-}
-
-func (l *link) destroy() error {
-	var errs []error
-	if l.qp != nil {
-		errs = append(errs, l.qp.Close())
-	}
-	if l.cq != nil {
-		errs = append(errs, l.cq.Close())
-	}
-	for _, mr := range []*uverbs.MR{l.send, l.recv} {
-		if mr != nil {
-			errs = append(errs, mr.Close())
-		}
-	}
-	if l.pd != nil {
-		errs = append(errs, l.pd.Close())
-	}
-	return errors.Join(append(errs, l.dev.release())...)
 }

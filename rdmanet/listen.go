@@ -7,13 +7,18 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/goverbs/goverbs/internal/hostport"
+	"github.com/goverbs/goverbs/internal/ibta"
+	"github.com/goverbs/goverbs/internal/refusal"
 	"github.com/goverbs/goverbs/internal/rsocket"
 	"github.com/goverbs/goverbs/rdmacm"
+	"github.com/goverbs/goverbs/uverbs"
 )
 
 // Listen takes connections on address, a "host:port", with the default
@@ -30,6 +35,9 @@ type ListenConfig struct {
 	// Each holds its buffers. Further peers are refused. The default is 128,
 	// and the most 65,536.
 	Backlog int
+
+	// Host is the machine to listen on; this one if zero.
+	Host uverbs.Host `json:"-"`
 }
 
 const (
@@ -39,13 +47,14 @@ const (
 	handshakeTimeout = 30 * time.Second
 )
 
-// Listen is like the function [Listen]. ctx bounds only the lookup of the address.
+// Listen is like the function [Listen]. ctx bounds only this call.
 func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (*Listener, error) {
 	opts, addrs, err := prepare(ctx, lc.Options, network, address)
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: opNetwork, Err: err}
 	}
 	config := opts.config()
+	config.Host = lc.Host
 	config.Backlog = cmp.Or(lc.Backlog, defaultBacklog)
 	config.IPv6Only = strings.HasSuffix(network, "6")
 	return hostport.First(ctx, addrs, func(addr netip.AddrPort) (*Listener, error) {
@@ -53,7 +62,7 @@ func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (*L
 		if err != nil {
 			return nil, opError("listen", addr, err)
 		}
-		return newListener(cm, opts, config.Backlog), nil
+		return newListener(cm, opts, config), nil
 	})
 }
 
@@ -61,11 +70,12 @@ func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (*L
 // Accept is called, and a peer that fails its handshake is never seen.
 type Listener struct {
 	cm   *rdmacm.Listener
+	host uverbs.Host
 	opts Options
 
 	places chan struct{} // one for each handshake and each unaccepted connection
 	ready  chan *Conn
-	failed chan error // the latest shortage on this side, for Accept to report
+	failed chan error // the latest failure on this side, for Accept to report
 
 	ctx     context.Context // its cause is Accept's lasting error
 	stop    context.CancelCauseFunc
@@ -74,9 +84,10 @@ type Listener struct {
 
 var _ net.Listener = (*Listener)(nil)
 
-func newListener(cm *rdmacm.Listener, opts Options, backlog int) *Listener {
+func newListener(cm *rdmacm.Listener, opts Options, config rdmacm.Config) *Listener {
+	backlog := config.Backlog
 	l := &Listener{
-		cm: cm, opts: opts,
+		cm: cm, host: config.Host, opts: opts,
 		places: make(chan struct{}, backlog), ready: make(chan *Conn, backlog), failed: make(chan error, 1),
 	}
 	l.ctx, l.stop = context.WithCancelCause(context.Background())
@@ -102,43 +113,63 @@ func (l *Listener) serve() {
 
 func (l *Listener) admit(req *rdmacm.Request) {
 	defer req.Close()
-	if c := l.handshake(req); c != nil {
+	c, err := l.handshake(req)
+	if c != nil {
 		l.ready <- c
-	} else {
-		<-l.places
+		return
+	}
+	<-l.places
+	if err != nil && l.ctx.Err() == nil {
+		select {
+		case l.failed <- temporary{fmt.Errorf("refused %v: %w", req.Route().Remote, unwrapOp(err))}:
+		default:
+		}
 	}
 }
 
-// handshake returns nil if it fails. What is the peer's fault stays with the
-// peer, but a server must learn that it is out of memory it may pin.
-func (l *Listener) handshake(req *rdmacm.Request) *Conn {
+// handshake returns neither a connection nor an error for what is the peer's fault. That stays with the peer, but a
+// server must learn of its own.
+func (l *Listener) handshake(req *rdmacm.Request) (*Conn, error) {
+	refuse := func(reason ibta.RejectReason) {
+		_ = req.Reject(refusal.Note{Reason: reason}.Marshal()) // If that cannot be sent, the peer times out.
+	}
 	peer, err := rsocket.ParseHello(req.PrivateData())
 	if err != nil {
-		return nil
-	}
-	link, err := newLink(req.Route(), l.opts)
-	if err != nil {
-		select {
-		case l.failed <- shortage{fmt.Errorf("refused %v: %w", req.Route().Remote, err)}:
-		default:
-		}
-		return nil
+		refuse(ibta.RejectInvalidClassVersion)
+		return nil, nil //nolint:nilerr,nilnil // It is the peer's fault.
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
 	defer cancel()
-	if link.cm, err = req.Accept(ctx, link.qp, link.params()); err != nil {
-		_ = link.Close()
-		return nil
+	var link *link
+	if err = req.Err(); err == nil {
+		link, err = newLink(ctx, l.host, req, l.opts)
 	}
-	return link.start(peer, l.opts)
+	if err != nil {
+		refuse(ibta.RejectNoResources)
+		return nil, err
+	}
+	if link.cm, err = req.Accept(ctx, link.qp, link.params()); err == nil {
+		return link.start(peer, l.opts), nil
+	}
+	refuse(ibta.RejectNoResources) // unless Accept has answered
+	if isPeersFault(err) || peer.Extended && errors.Is(err, syscall.EMSGSIZE) {
+		err = nil
+	}
+	return nil, link.abandon(context.Background(), err)
 }
 
-// shortage makes net/http and gRPC log the error and accept again, as they do
-// when TCP runs out of descriptors.
-type shortage struct{ error }
+func isPeersFault(err error) bool {
+	return slices.ContainsFunc([]error{
+		syscall.ECONNREFUSED, syscall.ECONNABORTED, rdmacm.ErrDisconnected, uverbs.ErrUnreachable, context.DeadlineExceeded,
+	}, func(kind error) bool { return errors.Is(err, kind) })
+}
 
-func (shortage) Temporary() bool { return true }
-func (s shortage) Unwrap() error { return s.error }
+// temporary makes net/http and gRPC log the error and accept again, as they do
+// when TCP runs out of descriptors.
+type temporary struct{ error }
+
+func (temporary) Temporary() bool { return true }
+func (s temporary) Unwrap() error { return s.error }
 
 // Accept is [Listener.AcceptRDMA] without a context.
 func (l *Listener) Accept() (net.Conn, error) {
@@ -149,8 +180,8 @@ func (l *Listener) Accept() (net.Conn, error) {
 	return c, nil
 }
 
-// AcceptRDMA waits for the next connection. If one had to be refused for lack
-// of resources on this side, it returns an error whose Temporary method reports
+// AcceptRDMA waits for the next connection. If one had to be refused for a cause
+// on this side, such as a lack of memory, it returns an error whose Temporary method reports
 // true, and the listener goes on.
 func (l *Listener) AcceptRDMA(ctx context.Context) (*Conn, error) {
 	err := context.Cause(l.ctx)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/goverbs/goverbs/internal/hostport"
+	"github.com/goverbs/goverbs/internal/ibta"
 	"github.com/goverbs/goverbs/internal/rsocket"
 	"github.com/goverbs/goverbs/rdmacm"
 	"github.com/goverbs/goverbs/uverbs"
@@ -29,6 +30,11 @@ type Options struct {
 	// The default is 10 s. A negative value means no wait.
 	Linger time.Duration
 
+	// MTU caps the bytes of payload in a packet, for a path that carries less than
+	// its ends do: 256, 512, 1024, 2048 or 4096. The default is the port's. A C peer
+	// that dials with a larger one is refused, and Accept reports that.
+	MTU int
+
 	// AckTimeout and TOS are as in [rdmacm.Config].
 	AckTimeout time.Duration
 	TOS        uint8
@@ -47,6 +53,9 @@ func (o Options) withDefaults() (Options, error) {
 	o.Linger = cmp.Or(o.Linger, defaultLinger)
 	if err := cmp.Or(checkBuffer("ReadBuffer", o.ReadBuffer), checkBuffer("WriteBuffer", o.WriteBuffer)); err != nil {
 		return o, err
+	}
+	if _, ok := ibta.EncodeMTU(o.MTU); !ok && o.MTU != 0 {
+		return o, fmt.Errorf("%w: MTU is %d, want 256, 512, 1024, 2048 or 4096", uverbs.ErrInvalid, o.MTU)
 	}
 	o.ReadBuffer += o.ReadBuffer % 2 // it is offered to the peer in halves
 	return o, nil

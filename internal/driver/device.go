@@ -1,6 +1,10 @@
 package driver
 
-import "time"
+import (
+	"time"
+
+	"github.com/goverbs/goverbs/internal/ibta"
+)
 
 // A Device is an open device. uverbs asks for nothing outside its features and
 // limits. Verbs that few devices have are in interfaces of their own, below.
@@ -13,12 +17,14 @@ type Device interface {
 	// QueryGIDs returns the entries in use, on all ports.
 	QueryGIDs() ([]GIDEntry, error)
 
-	QueryPKey(port uint8, index int) (uint16, error)
+	// QueryPKeys returns so many of the first entries of a port's partition table.
+	QueryPKeys(port uint8, count int) ([]uint16, error)
 
 	// OpenAsyncChannel is called once, before any object is made.
 	OpenAsyncChannel() (AsyncChannel, error)
 
-	// OpenCompletionChannel opens a channel for any number of CQs.
+	// OpenCompletionChannel opens a channel for any number of CQs. Where a sandbox has none, it fails with
+	// [errors.ErrUnsupported].
 	OpenCompletionChannel() (CompletionChannel, error)
 
 	AllocPD() (PD, error)
@@ -92,11 +98,16 @@ type Info struct {
 	MaxModerationCount                                      int
 	MaxModerationPeriod                                     time.Duration
 
+	// The defaults of a connection.
+	AckTimeout ibta.TimeoutCode
+	Retries    uint8
+
 	// These limits are zero where they are the usual ones.
-	MaxSendSize int // bytes in one send, if that is not the port's limit
-	MaxRDMASize int // bytes in one read or write, likewise
-	MaxQPNumber int // of a Dest, if it has fewer than 24 bits
-	MaxWriteSGE int // buffers of one write, if that is not MaxSGE
+	MaxSendSize  int // bytes in one send, if that is not the port's limit
+	MaxRDMASize  int // bytes in one read or write, likewise
+	MaxQPNumber  int // of a Dest, if it has fewer than 24 bits
+	MaxRecvDepth int // of a receive queue, if that is not MaxQPDepth
+	MaxWriteSGE  int // buffers of one write, if that is not MaxSGE
 
 	// MinRawHeader is how many of a raw packet's first bytes the device
 	// needs inside the request. If it is not zero, an OpSend of buffers comes

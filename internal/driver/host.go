@@ -2,6 +2,7 @@ package driver
 
 import (
 	"io"
+	"net"
 	"net/netip"
 )
 
@@ -13,17 +14,42 @@ type Host interface {
 	// Open opens a node that has no Err.
 	Open(Node) (Device, error)
 
+	// GIDs is [Device.QueryGIDs] for a node that cannot be opened. It may be slow.
+	GIDs(Node) ([]GIDEntry, error)
+
+	// Quotas returns the limits that the process's control groups put on a node.
+	Quotas(Node) []Quota
+
 	HostNetwork
 	HostMemory
+	ConnectionManager
 }
 
 // A HostNetwork is the part of a host's IP stack that RoCE relies on.
 type HostNetwork interface {
+	// Interfaces returns the network interfaces of the caller's network namespace.
+	Interfaces() ([]Interface, error)
+
 	// RouteSource returns the address that the host would send to a peer from.
 	RouteSource(peer netip.Addr) (netip.Addr, error)
 
 	// JoinGroup keeps a network interface in an IP multicast group.
 	JoinGroup(ifIndex int, group netip.Addr) (io.Closer, error)
+}
+
+// An Interface is a network interface.
+type Interface struct {
+	Index int
+	Name  string
+	MAC   net.HardwareAddr
+	Addrs []netip.Addr // without zones
+}
+
+// A Quota is one limit of an rdma control group.
+type Quota struct {
+	Group     string // the path of the control group
+	Resource  string // "hca_handle" or "hca_object"
+	Used, Max int
 }
 
 // HostMemory is memory outside Go's heap, and the limits on pinning it.
@@ -57,9 +83,11 @@ type Node struct {
 	GUID     uint64
 	Provider string // empty if there is none
 	Err      error  // why the device cannot be opened
+	NoCM     bool   // The connection manager does not serve the device.
 
 	// The rest describes a device of the kernel.
 	Path   string // of the device file
+	Number uint64 // the major and minor number of that file, or zero if they are unknown
 	Driver ID
 	ABI    int    // the version of the driver's interface, or zero if it is unknown
 	Module string // the kernel's name for the driver, where sysfs tells it
@@ -81,3 +109,12 @@ func RefTo(h Host) HostRef { return HostRef{h} }
 
 // Host returns nil for this machine.
 func (r HostRef) Host() Host { return r.host }
+
+// Same reports whether two nodes of one host are the same device. Its name can change, and two software devices can
+// have one GUID, so the index decides where it is known.
+func (n Node) Same(other Node) bool {
+	if n.Index >= 0 && other.Index >= 0 {
+		return n.Index == other.Index
+	}
+	return n.GUID == other.GUID && (n.GUID != 0 || n.Name == other.Name)
+}

@@ -3,9 +3,13 @@ package hostport
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
+	"syscall"
+
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // Family limits a lookup to one version of IP.
@@ -64,7 +68,7 @@ func lookupHost(ctx context.Context, family Family, host string) ([]netip.Addr, 
 }
 
 // First returns what try gives for the first address that works, or else the
-// first address's error.
+// first error. That of an address without an RDMA device counts last.
 func First[T any](ctx context.Context, addrs []netip.AddrPort, try func(netip.AddrPort) (T, error)) (T, error) {
 	var first error
 	for _, addr := range addrs {
@@ -72,10 +76,43 @@ func First[T any](ctx context.Context, addrs []netip.AddrPort, try func(netip.Ad
 		if err == nil || ctx.Err() != nil {
 			return result, err
 		}
-		if first == nil {
+		if first == nil || errors.Is(first, syscall.ENODEV) && !errors.Is(err, syscall.ENODEV) {
 			first = err
 		}
 	}
 	var none T
 	return none, first
+}
+
+// Own replaces each wildcard among addrs with the host's own addresses, since dialling one means this host. Those that
+// are most likely to be served come first.
+func Own(addrs []netip.AddrPort, family Family, host driver.HostNetwork) (expanded []netip.AddrPort, _ error) {
+	for _, addr := range addrs {
+		if !addr.Addr().IsUnspecified() {
+			expanded = append(expanded, addr)
+			continue
+		}
+		interfaces, err := host.Interfaces()
+		if err != nil {
+			return nil, err
+		}
+		var routable, linkLocal []netip.AddrPort
+		for _, iface := range interfaces {
+			for _, ip := range iface.Addrs {
+				switch {
+				case ip.IsLoopback() || family.excludes(ip) || addr.Addr().Is4() && !ip.Is4():
+				case ip.Is6() && ip.IsLinkLocalUnicast():
+					linkLocal = append(linkLocal, netip.AddrPortFrom(ip.WithZone(iface.Name), addr.Port()))
+				default:
+					routable = append(routable, netip.AddrPortFrom(ip, addr.Port()))
+				}
+			}
+		}
+		own := slices.Concat(routable, linkLocal)
+		if len(own) == 0 {
+			own = append(own, addr) // Dialling it says why that cannot work.
+		}
+		expanded = append(expanded, own...)
+	}
+	return expanded, nil
 }

@@ -22,7 +22,8 @@ func Or(ref driver.HostRef) driver.Host {
 func (host) Nodes() ([]driver.Node, error) {
 	nodes, err := kernel.Current().Nodes()
 	for i, n := range nodes {
-		nodes[i].Provider = providers.ByID(n.Driver).Name
+		row := providers.ByID(n.Driver)
+		nodes[i].Provider, nodes[i].NoCM = row.Name, row.NoCM
 		nodes[i].Err = cmp.Or(n.Err, providers.Check(n))
 	}
 	return nodes, err
@@ -31,6 +32,9 @@ func (host) Nodes() ([]driver.Node, error) {
 func (host) Open(n driver.Node) (driver.Device, error) {
 	return driver.Open(providers.ByID(n.Driver).Provider, n)
 }
+
+func (host) GIDs(n driver.Node) ([]driver.GIDEntry, error) { return kernel.SysfsGIDs(n) }
+func (host) Quotas(n driver.Node) []driver.Quota           { return kernel.Quotas(n) }
 
 func (host) Map(size int) ([]byte, error)     { return kernel.MapAnonymous(size) }
 func (host) MapHuge(size int) ([]byte, error) { return kernel.MapHuge(size) }

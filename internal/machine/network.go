@@ -4,6 +4,9 @@ import (
 	"io"
 	"net"
 	"net/netip"
+
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
 // RouteSource connects a UDP socket, which looks the route up and sends no packet.
@@ -32,4 +35,17 @@ func (host) JoinGroup(ifIndex int, group netip.Addr) (io.Closer, error) {
 		return nil, err
 	}
 	return conn, nil
+}
+
+func (host) Interfaces() ([]driver.Interface, error) {
+	links, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	addrs, err := kernel.InterfaceAddrs()
+	list := make([]driver.Interface, len(links))
+	for i, link := range links {
+		list[i] = driver.Interface{Index: link.Index, Name: link.Name, MAC: link.HardwareAddr, Addrs: addrs[link.Index]}
+	}
+	return list, err
 }

@@ -22,14 +22,15 @@ type Row struct {
 	Module   string // the kernel module of the driver
 	ABIs     []int  // the versions of the driver's interface that the provider speaks
 	Software bool   // Its devices are made on a network interface, with `goverbs link add`.
+	NoCM     bool   // The connection manager does not serve its devices.
 	Provider driver.Provider
 }
 
 // Table has a row for each provider.
 var Table = []Row{
-	{"rxe", driver.ID(abi.DriverRxe), "rdma_rxe", []int{1, 2}, true, rxe.Provider()},
-	{"mlx5", driver.ID(abi.DriverMlx5), "mlx5_ib", []int{1}, false, mlx5.Provider()},
-	{"efa", driver.ID(abi.DriverEFA), "efa", []int{1}, false, efa.Provider()},
+	{Name: "rxe", ID: driver.ID(abi.DriverRxe), Module: "rdma_rxe", ABIs: []int{1, 2}, Software: true, Provider: rxe.Provider()},
+	{Name: "mlx5", ID: driver.ID(abi.DriverMlx5), Module: "mlx5_ib", ABIs: []int{1}, Provider: mlx5.Provider()},
+	{Name: "efa", ID: driver.ID(abi.DriverEFA), Module: "efa", ABIs: []int{1}, NoCM: true, Provider: efa.Provider()},
 }
 
 // ByID returns the row of a kernel driver, or the zero Row.

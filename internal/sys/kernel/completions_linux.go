@@ -4,6 +4,8 @@ package kernel
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"os"
 	"sync"
 	"time"
@@ -30,16 +32,30 @@ type completionChannel struct {
 
 // OpenCompletionChannel opens a channel for any number of CQs. It is not yet watched.
 func (d *Device) OpenCompletionChannel() (driver.CompletionChannel, error) {
-	var resp abi.CreateCompChannelResp
+	resp := abi.CreateCompChannelResp{FD: math.MaxUint32}
 	err := d.Kernel.write(abi.CmdCreateCompChannel, Bytes(&abi.CreateCompChannel{}), Bytes(&resp), Payload{})
 	if err != nil {
 		return nil, err
+	}
+	// The descriptor comes in the body of a reply. A sandbox that passes commands on to its host's kernel, as gVisor
+	// does, may leave the host's number there, and that must be neither used nor closed.
+	if _, real := d.Kernel.file.(deviceFile); real && !isEventFile(int(int32(resp.FD))) {
+		return nil, fmt.Errorf("the sandbox passes no completion channel on: %w", errors.ErrUnsupported)
 	}
 	ch := &completionChannel{fd: int(resp.FD), kick: -1}
 	if err := ch.open(); err != nil {
 		return nil, errors.Join(err, ch.closeDescriptors())
 	}
 	return ch, nil
+}
+
+// isEventFile reports whether a descriptor is one of those that the verbs layer makes for events.
+func isEventFile(fd int) bool {
+	if name, err := os.Readlink(fmt.Sprint("/proc/self/fd/", fd)); err == nil {
+		return name == "anon_inode:[infinibandevent]"
+	}
+	var system unix.Statfs_t // Without /proc, the kind of file is all that shows.
+	return unix.Fstatfs(fd, &system) == nil && system.Type == unix.ANON_INODE_FS_MAGIC
 }
 
 func (ch *completionChannel) descriptor() int { return ch.fd }

@@ -11,7 +11,7 @@ import (
 type Context struct {
 	file   File
 	driver ioctl.DriverID
-	name   string // of the device
+	node   driver.Node
 }
 
 // Open opens a device file. The first command must be [Context.GetContext].
@@ -20,7 +20,7 @@ func Open(n driver.Node) (*Context, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Context{file: file, driver: ioctl.DriverID(n.Driver), name: n.Name}, nil
+	return &Context{file: file, driver: ioctl.DriverID(n.Driver), node: n}, nil
 }
 
 // Close closes the file. The kernel's context lives on while any of its

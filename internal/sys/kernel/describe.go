@@ -27,6 +27,12 @@ func (c *Context) QueryDevice(p Payload) (DeviceAttr, error) {
 	return attr, err
 }
 
+// A card waits 1.07 s for an acknowledgement and tries as often as it can, as under UCX.
+const (
+	cardAckTimeout = 18
+	cardRetries    = 7
+)
+
 // Describe returns what the kernel's generic answers tell of a device. A provider
 // drops the features that it lacks, adds those that nothing announces, and narrows
 // the limits to what its rings hold.
@@ -50,6 +56,8 @@ func Describe(context ContextInfo, a *DeviceAttr) driver.Info {
 		MaxInboundReads:     int(min(base.MaxQPRdAtom, math.MaxUint8)),
 		MaxModerationCount:  int(moderation.MaxCQModerationCount),
 		MaxModerationPeriod: time.Duration(moderation.MaxCQModerationPeriod) * time.Microsecond,
+
+		AckTimeout: cardAckTimeout, Retries: cardRetries,
 
 		LastReceiveEvent: true,
 		PinnedRings:      true,

@@ -50,12 +50,44 @@ func (h host) complete(n *driver.Node) {
 	if n.Err != nil {
 		return
 	}
-	n.Path = filepath.Join(h.dev, n.Path)
+	if n.Path, n.Err = h.findFile(n); n.Err != nil {
+		return
+	}
 	if err := unix.Faccessat(unix.AT_FDCWD, n.Path, unix.R_OK|unix.W_OK, unix.AT_EACCESS); err != nil {
 		n.Err = &fs.PathError{Op: "open", Path: n.Path, Err: err}
 	} else if n.Driver == driver.UnknownID {
 		n.Driver, n.Err = h.probeDriver(*n)
 	}
+}
+
+// findFile goes by the device's number, because a container can be given the file under any name.
+func (h host) findFile(n *driver.Node) (string, error) {
+	usual := filepath.Join(h.dev, n.Path)
+	has := func(path string) bool {
+		var stat unix.Stat_t
+		return unix.Stat(path, &stat) == nil && isFileOf(&stat, n)
+	}
+	if has(usual) {
+		return usual, nil
+	}
+	names, _ := entries(h.dev) // Without a list, the usual name says what is wrong.
+	for _, name := range names {
+		if path := filepath.Join(h.dev, name); n.Number != 0 && has(path) {
+			return path, nil
+		}
+	}
+	if unix.Access(usual, unix.F_OK) == nil {
+		return usual, errOtherDevice(usual)
+	}
+	return usual, nil
+}
+
+func isFileOf(stat *unix.Stat_t, n *driver.Node) bool {
+	return n.Number == 0 || stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == n.Number
+}
+
+func errOtherDevice(path string) error {
+	return fmt.Errorf("%s is not this device's file, whatever its name: %w", path, fs.ErrNotExist)
 }
 
 // probeDriver finds the driver id, which sysfs lacks. The kernel checks that
@@ -100,11 +132,22 @@ func (h host) nodesBySysfs() ([]driver.Node, error) {
 		} else {
 			version, _ := readLine(filepath.Join(h.sysfs, "class/infiniband_verbs", files[name], "abi_version"))
 			nodes[i].ABI, _ = strconv.Atoi(version)
+			nodes[i].Number = readDeviceNumber(filepath.Join(h.sysfs, "class/infiniband_verbs", files[name], "dev"))
 		}
 		guid, _ := readLine(filepath.Join(h.sysfs, "class/infiniband", name, "node_guid"))
 		nodes[i].GUID, _ = strconv.ParseUint(strings.ReplaceAll(guid, ":", ""), 16, 64)
 	}
 	return nodes, nil
+}
+
+// readDeviceNumber reads the form "231:192". It returns zero for anything else.
+func readDeviceNumber(path string) uint64 {
+	var major, minor uint32
+	text, _ := readLine(path)
+	if _, err := fmt.Sscanf(text, "%d:%d", &major, &minor); err != nil {
+		return 0
+	}
+	return unix.Mkdev(major, minor)
 }
 
 // verbsFiles maps the name of each device to that of its file.

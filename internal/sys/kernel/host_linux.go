@@ -3,6 +3,7 @@
 package kernel
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -31,6 +32,10 @@ func (host) Open(n driver.Node) (File, error) {
 	fd, err := unix.Open(n.Path, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: n.Path, Err: err}
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil || !isFileOf(&stat, &n) {
+		return nil, errors.Join(cmp.Or(err, errOtherDevice(n.Path)), unix.Close(fd))
 	}
 	return deviceFile(fd), nil
 }

@@ -5,6 +5,7 @@ package kernel
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"runtime"
 
@@ -52,3 +53,9 @@ func pollable(int, string) (*os.File, error) { return nil, errPlatform }
 func ReleaseAtLeast(_, _ int) bool { return false }
 
 func (*Device) OpenCompletionChannel() (driver.CompletionChannel, error) { return nil, errPlatform }
+
+// DeviceName fails on this platform.
+func DeviceName(int) (string, error) { return "", errPlatform }
+
+// InterfaceAddrs fails on this platform.
+func InterfaceAddrs() (map[int][]netip.Addr, error) { return nil, errPlatform }

@@ -150,3 +150,9 @@ func (dm DM) Register(s driver.MRSpec) (driver.MR, error) {
 }
 
 func (dm DM) Destroy() error { return dm.destroy(abi.ObjectDM, abi.MethodDMFree, abi.AttrFreeDMHandle) }
+
+// CanRegisterDMABuf reports whether the kernel has that method, as Linux has since 5.12. One that has it complains of
+// the missing arguments instead.
+func (c *Context) CanRegisterDMABuf() bool {
+	return !errors.Is(c.Invoke(abi.ObjectMR, abi.MethodRegDMABufMR), syscall.EPROTONOSUPPORT)
+}

@@ -64,6 +64,18 @@ func encodeMessage(kind, flags uint16, attrs netlinkAttrs) []byte {
 // decodeMessages parses one datagram. An acknowledgement or the end of a dump
 // makes it the last.
 func decodeMessages(b []byte) (messages []netlinkAttrs, last bool, err error) {
+	bodies, last, failure := splitMessages(b)
+	for _, body := range bodies {
+		attrs, err := decodeAttrs(body)
+		if err != nil {
+			return nil, false, err
+		}
+		messages = append(messages, attrs)
+	}
+	return messages, last, failure
+}
+
+func splitMessages(b []byte) (bodies [][]byte, last bool, err error) {
 	for len(b) > 0 {
 		if len(b) < messageHeaderSize {
 			return nil, false, errMalformed
@@ -74,16 +86,12 @@ func decodeMessages(b []byte) (messages []netlinkAttrs, last bool, err error) {
 		}
 		body := b[messageHeaderSize:size]
 		if kind := native.Uint16(b[4:]); kind == messageError || kind == messageDone {
-			return messages, true, decodeErrno(body)
+			return bodies, true, decodeErrno(body)
 		}
-		attrs, err := decodeAttrs(body)
-		if err != nil {
-			return nil, false, err
-		}
-		messages = append(messages, attrs)
+		bodies = append(bodies, body)
 		b = b[min(aligned(int(size)), len(b)):]
 	}
-	return messages, false, nil
+	return bodies, false, nil
 }
 
 func decodeErrno(body []byte) error {

@@ -3,6 +3,8 @@
 package kernel
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -27,6 +29,15 @@ func AddLink(name, kind, netdev string) error {
 func DeleteLink(index int) error {
 	_, err := nldev(abi.NldevCmdDellink, unix.NLM_F_ACK, netlinkAttrs{abi.NldevAttrDevIndex: indexAttr(index)})
 	return err
+}
+
+// DeviceName returns the name that the device with a [driver.Node.Index] has now.
+func DeviceName(index int) (string, error) {
+	replies, err := nldev(abi.NldevCmdGet, unix.NLM_F_ACK, netlinkAttrs{abi.NldevAttrDevIndex: indexAttr(index)})
+	if err != nil || len(replies) == 0 {
+		return "", cmp.Or(err, errMalformed)
+	}
+	return replies[0].text(abi.NldevAttrDevName), nil
 }
 
 func nodesByNetlink() ([]driver.Node, error) {
@@ -58,6 +69,7 @@ func findVerbsFile(n *driver.Node) error {
 		return fmt.Errorf("ask for its verbs device file: %w", err)
 	}
 	n.Path = replies[0].text(abi.NldevAttrChardevName)
+	n.Number = replies[0].number(abi.NldevAttrChardev)
 	n.Driver = driver.ID(replies[0].number(abi.NldevAttrUverbsDriverID))
 	n.ABI = int(replies[0].number(abi.NldevAttrChardevABI))
 	return nil
@@ -80,8 +92,8 @@ func nldev(command uint16, flags uint16, attrs netlinkAttrs) ([]netlinkAttrs, er
 
 func receiveReplies(fd int) (replies []netlinkAttrs, err error) {
 	const largestDatagram = 32 << 10
+	buf := make([]byte, largestDatagram)
 	for last := false; !last; {
-		buf := make([]byte, largestDatagram)
 		n, err := unix.Read(fd, buf)
 		if errors.Is(err, unix.EINTR) {
 			continue
@@ -90,7 +102,7 @@ func receiveReplies(fd int) (replies []netlinkAttrs, err error) {
 			return nil, err
 		}
 		var messages []netlinkAttrs
-		if messages, last, err = decodeMessages(buf[:n]); err != nil {
+		if messages, last, err = decodeMessages(bytes.Clone(buf[:n])); err != nil {
 			return nil, err
 		}
 		replies = append(replies, messages...)

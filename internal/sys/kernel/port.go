@@ -3,9 +3,7 @@ package kernel
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
-	"strconv"
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/driver"
@@ -66,14 +64,4 @@ func (c *Context) queryGIDs(room, entrySize int) ([]abi.GIDEntry, error) {
 		ioctl.Out(abi.AttrQueryGIDTableRespEntries, sliceBytes(entries)),
 		out(abi.AttrQueryGIDTableRespNumEntries, &count))
 	return entries[:min(count, uint64(room))], err
-}
-
-// QueryPKey reads sysfs, which alone offers the partition table.
-func (d *Device) QueryPKey(port uint8, index int) (uint16, error) {
-	text, err := readLine(fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/pkeys/%d", d.Kernel.name, port, index))
-	if err != nil {
-		return 0, err
-	}
-	key, err := strconv.ParseUint(text, 0, 16)
-	return uint16(key), err
 }

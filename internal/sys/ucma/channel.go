@@ -10,82 +10,24 @@ package ucma
 import (
 	"errors"
 	"fmt"
-	"runtime"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
-// channel is the thread and what it owns.
+// channel is what the thread owns.
 type channel struct {
-	calls chan func()
-	ready chan struct{}
-	users int // guarded by shared
-
 	scratch scratch
 	file    *file
 	retired []*file        // files that may still hold IDs, during a move
 	ids     map[uint64]*ID // by cookie; the kernel reuses its handles at once
-}
-
-var shared struct {
-	sync.Mutex
-	channel *channel
+	ready   chan struct{}  // The file has events.
 }
 
 // lastCookie outlives the channels, as closed IDs do.
 var lastCookie atomic.Uint64
-
-// onThread runs f on the channel's thread, starting one if need be. The last
-// call to leave a channel without IDs stops it.
-func onThread(f func(*channel) error) error {
-	shared.Lock()
-	if shared.channel == nil {
-		shared.channel = &channel{calls: make(chan func()), ready: make(chan struct{}, 1), ids: map[uint64]*ID{}}
-		go shared.channel.serve()
-	}
-	c := shared.channel
-	c.users++
-	shared.Unlock()
-
-	result := make(chan error, 1)
-	c.calls <- func() {
-		err := f(c)
-		c.leave()
-		result <- err
-	}
-	return <-result
-}
-
-func (c *channel) leave() {
-	shared.Lock()
-	c.users--
-	idle := c.users == 0 && len(c.ids) == 0
-	if idle {
-		shared.channel = nil
-	}
-	shared.Unlock()
-	if idle {
-		c.retire()
-		c.closeRetired()
-		c.calls = nil
-	}
-}
-
-func (c *channel) serve() {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	for c.calls != nil {
-		select {
-		case call := <-c.calls:
-			call()
-		case <-c.ready:
-			c.pump()
-		}
-	}
-}
 
 // write sends one command to the current file, and fills in reply.
 func (c *channel) write(cmd abi.CMCmd, request, reply []byte) error {
@@ -173,7 +115,7 @@ func (c *channel) adopt(id *ID) error {
 			return err
 		case errors.Is(err, syscall.ENXIO):
 			id.orphan = true
-			id.end(ErrDeviceRemoved)
+			id.end(driver.ErrDeviceRemoved)
 		}
 	}
 	return nil

@@ -1,154 +1,187 @@
 package ucma
 
 import (
-	"encoding/binary"
+	"context"
+	"errors"
 	"net/netip"
-	"time"
+	"syscall"
 
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/ibta"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
-// send runs a command that has no reply. The handle never changes, so a
-// request can be built on any thread.
-func (id *ID) send(cmd abi.CMCmd, request []byte) error {
-	return id.command(func(c *channel) error { return c.write(cmd, request, nil) })
+// resolveTimeoutMs bounds each of the kernel's searches for an address and a path.
+const resolveTimeoutMs = 5000
+
+func (id *ID) Bind(ctx context.Context, addr netip.AddrPort) error {
+	return id.command(ctx, func(c *channel) error {
+		id.bound = addr
+		return c.bind(id, addr)
+	})
 }
 
-// Bind gives the ID a local address, and with it a device unless it is a wildcard.
-func (id *ID) Bind(addr netip.AddrPort) error {
+func (c *channel) bind(id *ID, addr netip.AddrPort) error {
 	raw, err := encodeAddr(addr)
 	if err != nil {
 		return err
 	}
-	return id.send(abi.CMCmdBindIP, bytesOf(&abi.CMBindIP{ID: id.handle, Addr: raw}))
+	return c.write(abi.CMCmdBindIP, bytesOf(&abi.CMBindIP{ID: id.handle, Addr: raw}), nil)
 }
 
-// Listen starts the flow of connection requests.
-func (id *ID) Listen() error {
-	// Zero asks for the kernel's longest backlog. The ID's queue is the limit.
-	return id.send(abi.CMCmdListen, bytesOf(&abi.CMListen{ID: id.handle}))
+func (id *ID) Listen(ctx context.Context) error {
+	return id.command(ctx, func(c *channel) error { return c.listen(id) })
 }
 
-// ResolveAddr starts the search for a device that reaches dst.
-func (id *ID) ResolveAddr(dst netip.AddrPort, timeout time.Duration) error {
+// listen asks for the kernel's longest backlog, with a zero. The ID's queue is the limit.
+func (c *channel) listen(id *ID) error {
+	id.listening = true
+	return c.write(abi.CMCmdListen, bytesOf(&abi.CMListen{ID: id.handle}), nil)
+}
+
+func (id *ID) ResolveAddr(ctx context.Context, dst netip.AddrPort) error {
+	return id.command(ctx, func(c *channel) error { return c.resolveAddr(id, dst) })
+}
+
+func (c *channel) resolveAddr(id *ID, dst netip.AddrPort) error {
 	raw, err := encodeAddr(dst)
 	if err != nil {
 		return err
 	}
-	request := abi.CMResolveIP{ID: id.handle, DstAddr: raw, TimeoutMs: uint32(timeout.Milliseconds())}
-	return id.send(abi.CMCmdResolveIP, bytesOf(&request))
+	request := abi.CMResolveIP{ID: id.handle, DstAddr: raw, TimeoutMs: resolveTimeoutMs}
+	return c.write(abi.CMCmdResolveIP, bytesOf(&request), nil)
 }
 
-// ResolveRoute starts the search for a path to the resolved address.
-func (id *ID) ResolveRoute(timeout time.Duration) error {
-	return id.send(abi.CMCmdResolveRoute, bytesOf(&abi.CMResolveRoute{ID: id.handle, TimeoutMs: uint32(timeout.Milliseconds())}))
-}
-
-// Route is where an ID stands. The device's fields are zero until it has one.
-type Route struct {
-	Local, Remote netip.AddrPort
-	DeviceIndex   uint32
-	GUID          uint64
-	Port          uint8
-}
-
-// Route returns the ID's addresses and device.
-func (id *ID) Route() (Route, error) {
-	var reply abi.CMQueryRouteResp
-	err := id.command(func(c *channel) error {
-		request := abi.CMQuery{Response: c.scratch.replyAddress(), ID: id.handle}
-		return c.write(abi.CMCmdQueryRoute, bytesOf(&request), bytesOf(&reply))
+func (id *ID) ResolveRoute(ctx context.Context) error {
+	return id.command(ctx, func(c *channel) error {
+		return c.write(abi.CMCmdResolveRoute, bytesOf(&abi.CMResolveRoute{ID: id.handle, TimeoutMs: resolveTimeoutMs}), nil)
 	})
-	return Route{
+}
+
+func (id *ID) Route(ctx context.Context) (route driver.CMRoute, err error) {
+	err = id.command(ctx, func(c *channel) (err error) {
+		route, err = c.route(id)
+		return err
+	})
+	if err == nil && route.Port != 0 {
+		route.Device.Name, route.DeviceErr = id.name(route.Device)
+	}
+	return route, err
+}
+
+func (c *channel) route(id *ID) (driver.CMRoute, error) {
+	var reply abi.CMQueryRouteResp
+	request := abi.CMQuery{Response: c.scratch.replyAddress(), ID: id.handle}
+	err := c.write(abi.CMCmdQueryRoute, bytesOf(&request), bytesOf(&reply))
+	return driver.CMRoute{
 		Local: decodeAddr(reply.SrcAddr), Remote: decodeAddr(reply.DstAddr),
-		DeviceIndex: reply.IbdevIndex, GUID: abi.BE64(reply.NodeGUID).Get(), Port: reply.PortNum,
+		Device: driver.Node{Index: int(reply.IbdevIndex), GUID: abi.BE64(reply.NodeGUID).Get()},
+		Port:   reply.PortNum, MTU: ibta.MTUCode(reply.IBRoute[0].MTU).Bytes(),
 	}, err
 }
 
-// QPAttr returns the attributes that take a queue pair to the given state.
-func (id *ID) QPAttr(state uint32) (abi.QPAttr, error) {
+func (id *ID) QPAttr(ctx context.Context, state driver.QPState) (driver.QPAttr, error) {
 	var reply abi.QPAttr
-	err := id.command(func(c *channel) error {
-		request := abi.CMInitQPAttr{Response: c.scratch.replyAddress(), ID: id.handle, QPState: state}
+	err := id.command(ctx, func(c *channel) error {
+		request := abi.CMInitQPAttr{Response: c.scratch.replyAddress(), ID: id.handle, QPState: uint32(state)}
 		return c.write(abi.CMCmdInitQPAttr, bytesOf(&request), bytesOf(&reply))
 	})
-	return reply, err
+	return driver.QPAttr{
+		State: state, PKeyIndex: reply.PKeyIndex, QKey: reply.QKey,
+		Path: pathOf(reply.AHAttr), MTU: ibta.MTUCode(reply.PathMTU), Timeout: ibta.TimeoutCode(reply.Timeout),
+		DestQP: reply.DestQPNum, RecvPSN: reply.RQPSN, SendPSN: reply.SQPSN,
+	}, err
 }
 
-// Connect sends a connection request, or looks up a datagram service.
-func (id *ID) Connect(p Params) error {
-	return id.send(abi.CMCmdConnect, bytesOf(&abi.CMConnect{ID: id.handle, ConnParam: p.encode()}))
+func (id *ID) Connect(ctx context.Context, p driver.CMParams) error {
+	return id.command(ctx, func(c *channel) error {
+		id.handshaking = true
+		return c.write(abi.CMCmdConnect, bytesOf(&abi.CMConnect{ID: id.handle, ConnParam: encodeParams(p)}), nil)
+	})
 }
 
-// Accept answers a request. The ID gets events from then on.
-func (id *ID) Accept(p Params) error {
-	return id.send(abi.CMCmdAccept, bytesOf(&abi.CMAccept{ID: id.handle, UID: id.cookie, ConnParam: p.encode()}))
+// Accept also gives the ID its cookie, so that it gets events from then on.
+func (id *ID) Accept(ctx context.Context, p driver.CMParams) error {
+	return id.command(ctx, func(c *channel) error {
+		id.handshaking = true
+		request := abi.CMAccept{ID: id.handle, UID: id.cookie, ConnParam: encodeParams(p)}
+		return c.write(abi.CMCmdAccept, bytesOf(&request), nil)
+	})
 }
 
-// Establish confirms the peer's answer, once the queue pair is ready.
-func (id *ID) Establish() error {
-	return id.send(abi.CMCmdAccept, bytesOf(&abi.CMAccept{ID: id.handle}))
+func (id *ID) Establish(ctx context.Context) error {
+	return id.command(ctx, func(c *channel) error {
+		return c.write(abi.CMCmdAccept, bytesOf(&abi.CMAccept{ID: id.handle}), nil)
+	})
 }
 
-// Reject refuses a request.
-func (id *ID) Reject(privateData []byte) error {
-	request := abi.CMReject{ID: id.handle}
-	request.PrivateDataLen = uint8(copy(request.PrivateData[:], privateData))
-	return id.send(abi.CMCmdReject, bytesOf(&request))
+func (id *ID) Reject(ctx context.Context, privateData []byte) error {
+	return id.command(ctx, func(c *channel) error {
+		request := abi.CMReject{ID: id.handle}
+		request.PrivateDataLen = uint8(copy(request.PrivateData[:], privateData))
+		return c.write(abi.CMCmdReject, bytesOf(&request), nil)
+	})
 }
 
-// Disconnect starts a disconnection, or answers the peer's.
-func (id *ID) Disconnect() error {
-	return id.send(abi.CMCmdDisconnect, bytesOf(&abi.CMDisconnect{ID: id.handle}))
+func (id *ID) Disconnect(ctx context.Context) error {
+	return id.command(ctx, func(c *channel) error {
+		return c.write(abi.CMCmdDisconnect, bytesOf(&abi.CMDisconnect{ID: id.handle}), nil)
+	})
 }
 
-// Join starts joining a multicast group. Closing the ID leaves it.
-func (id *ID) Join(group netip.Addr, sendOnly bool) error {
+// errKernelUnsupported is ENOTSUPP, which leaks from the kernel and has no name outside it.
+const errKernelUnsupported = syscall.Errno(524)
+
+func (id *ID) Join(ctx context.Context, group netip.Addr, sendOnly bool) error {
 	raw, err := encodeAddr(netip.AddrPortFrom(group, 0))
 	if err != nil {
 		return err
 	}
-	request := abi.CMJoinMcast{ID: id.handle, UID: id.cookie, AddrSize: addrSize(raw)}
+	request := abi.CMJoinMcast{UID: id.cookie, AddrSize: addrSize(raw)}
 	copy(bytesOf(&request.Addr), bytesOf(&raw))
 	if sendOnly {
 		request.JoinFlags = abi.CMMCJoinFlagSendonlyFullmember
 	}
-	return id.command(func(c *channel) error {
-		request.Response = c.scratch.replyAddress()
+	err = id.command(ctx, func(c *channel) error {
+		request.ID, request.Response = id.handle, c.scratch.replyAddress()
 		return c.write(abi.CMCmdJoinMcast, bytesOf(&request), bytesOf(new(abi.CMCreateIDResp)))
 	})
-}
-
-// SetTOS sets the type of service, before the route is resolved.
-func (id *ID) SetTOS(tos uint8) error { return id.setOption(abi.CMOptionIDTOS, []byte{tos}) }
-
-// SetReuseAddr lets other IDs that ask for it bind the same address.
-func (id *ID) SetReuseAddr() error { return id.setFlag(abi.CMOptionIDReuseaddr, true) }
-
-// SetSingleFamily says whether an IPv6 wildcard leaves IPv4 out.
-func (id *ID) SetSingleFamily(on bool) error { return id.setFlag(abi.CMOptionIDAfonly, on) }
-
-// SetAckTimeout sets the code of the acknowledgement timeout.
-func (id *ID) SetAckTimeout(code uint8) error {
-	return id.setOption(abi.CMOptionIDACKTimeout, []byte{code})
-}
-
-func (id *ID) setFlag(name uint32, on bool) error {
-	var value uint32
-	if on {
-		value = 1
+	if errors.Is(err, errKernelUnsupported) {
+		return syscall.EOPNOTSUPP
 	}
-	return id.setOption(name, binary.LittleEndian.AppendUint32(nil, value))
+	return err
 }
 
-func (id *ID) setOption(name uint32, value []byte) error {
-	return id.command(func(c *channel) error {
-		// The command has no reply, so the value can lie in its place.
-		copy(c.scratch.reply[:], value)
-		request := abi.CMSetOption{
-			ID: id.handle, Level: abi.CMOptionID, Optname: name,
-			Optval: c.scratch.replyAddress(), Optlen: uint32(len(value)),
+// setOptions sets those that come before an address.
+func (c *channel) setOptions(id *ID) error {
+	spec, on, off := &id.spec, []byte{1, 0, 0, 0}, []byte{0, 0, 0, 0}
+	for _, option := range []struct {
+		wanted bool
+		name   uint32
+		value  []byte
+	}{
+		{spec.TOS != 0, abi.CMOptionIDTOS, []byte{spec.TOS}},
+		{spec.AckTimeout != 0, abi.CMOptionIDACKTimeout, []byte{uint8(spec.AckTimeout)}},
+		{spec.ReuseAddr, abi.CMOptionIDReuseaddr, on},
+		{spec.IPv6Only, abi.CMOptionIDAfonly, on},
+		{spec.DualStack, abi.CMOptionIDAfonly, off},
+	} {
+		if !option.wanted {
+			continue
 		}
-		return c.write(abi.CMCmdSetOption, bytesOf(&request), nil)
-	})
+		if err := c.setOption(id, abi.CMOptionID, option.name, option.value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *channel) setOption(id *ID, level, name uint32, value []byte) error {
+	// The command has no reply, so the value can lie in its place.
+	copy(c.scratch.reply[:], value)
+	request := abi.CMSetOption{
+		ID: id.handle, Level: level, Optname: name,
+		Optval: c.scratch.replyAddress(), Optlen: uint32(len(value)),
+	}
+	return c.write(abi.CMCmdSetOption, bytesOf(&request), nil)
 }

@@ -2,34 +2,15 @@ package ucma
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+	"syscall"
 
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
-// Event is something that happened to an ID.
-type Event struct {
-	Type abi.CMEventType
-	// Status is a negative errno, a reason for rejection, or a lookup status.
-	Status int32
-	Params
-	// Path leads to a datagram service or a multicast group.
-	Path abi.AHAttr
-	// Request is the new ID of a connection request. The reader must close it.
-	Request *ID
-}
-
-// Params is what one side tells the other in a handshake. In an Event the two
-// read depths are already turned to the receiver's point of view.
-type Params struct {
-	PrivateData         []byte
-	QPN, QKey           uint32
-	ReadsIn, ReadsOut   uint8
-	Retries, RNRRetries uint8
-	SRQ                 bool
-}
-
-func (p Params) encode() abi.CMConnParam {
+func encodeParams(p driver.CMParams) abi.CMConnParam {
 	raw := abi.CMConnParam{
 		QPNum: p.QPN, QKey: p.QKey, ResponderResources: p.ReadsIn, InitiatorDepth: p.ReadsOut,
 		RetryCount: p.Retries, RNRRetryCount: p.RNRRetries, FlowControl: 1, Valid: 1,
@@ -41,16 +22,24 @@ func (p Params) encode() abi.CMConnParam {
 	return raw
 }
 
-func decodeEvent(raw *abi.CMEventResp, space PortSpace) Event {
-	e := Event{Type: abi.CMEventType(raw.Event), Status: int32(raw.Status)}
-	if space == Datagram {
+func pathOf(a abi.AHAttr) driver.Path {
+	return driver.Path{
+		Port: a.PortNum, LID: a.DLID, SL: a.SL, PathBits: a.SrcPathBits, StaticRate: a.StaticRate,
+		Global: a.IsGlobal != 0, GID: a.GRH.DGID, SourceIndex: a.GRH.SGIDIndex,
+		FlowLabel: a.GRH.FlowLabel, HopLimit: a.GRH.HopLimit, TrafficClass: a.GRH.TrafficClass,
+	}
+}
+
+func decodeEvent(raw *abi.CMEventResp, space driver.PortSpace) driver.CMEvent {
+	e := driver.CMEvent{Type: driver.CMEventType(raw.Event), Status: int32(raw.Status)}
+	if space == driver.SpaceDatagram {
 		ud := raw.Param.UD()
-		e.Path = ud.AHAttr
-		e.Params = Params{PrivateData: slices.Clone(ud.PrivateData[:ud.PrivateDataLen]), QPN: ud.QPNum, QKey: ud.QKey}
+		e.Path = pathOf(ud.AHAttr)
+		e.CMParams = driver.CMParams{PrivateData: slices.Clone(ud.PrivateData[:ud.PrivateDataLen]), QPN: ud.QPNum, QKey: ud.QKey}
 		return e
 	}
 	conn := raw.Param.Conn()
-	e.Params = Params{
+	e.CMParams = driver.CMParams{
 		PrivateData: slices.Clone(conn.PrivateData[:conn.PrivateDataLen]),
 		QPN:         conn.QPNum, ReadsIn: conn.ResponderResources, ReadsOut: conn.InitiatorDepth,
 		Retries: conn.RetryCount, RNRRetries: conn.RNRRetryCount, SRQ: conn.SRQ != 0,
@@ -64,30 +53,47 @@ func (c *channel) dispatch(raw *abi.CMEventResp) error {
 	if id == nil {
 		return nil
 	}
-	switch e := decodeEvent(raw, id.space); e.Type {
-	case abi.CMEventAddrChange, abi.CMEventTimewaitExit:
-		// Neither changes what the ID can do.
+	e := decodeEvent(raw, id.spec.Space)
+	switch abi.CMEventType(raw.Event) {
+	case abi.CMEventTimewaitExit:
+	case abi.CMEventAddrChange:
+		// A connection keeps its path, and its retries decide whether that still works.
+		if id.listening && id.Err() == nil {
+			if err := c.listenAgain(id); errors.Is(err, syscall.EACCES) {
+				return err
+			}
+		}
 	case abi.CMEventDeviceRemoval:
-		id.end(ErrDeviceRemoved)
+		id.end(driver.ErrDeviceRemoved)
 	case abi.CMEventConnectRequest:
 		return c.dispatchRequest(id, raw.ID, e)
-	default:
-		if err := id.events.Write(e); err != nil {
-			id.end(errors.Join(errors.New("connection manager events were lost"), err))
+	case abi.CMEventUnreachable:
+		// Any failed ARP for the peer sends this to every ID with a route to it (cma_netevent_callback in core/cma.c).
+		if id.handshaking {
+			id.deliver(e)
 		}
+	default:
+		id.deliver(e)
 	}
 	return nil
 }
 
-func (c *channel) dispatchRequest(listener *ID, handle uint32, e Event) error {
-	e.Request = newID(listener.space, eventCapacity)
-	c.register(e.Request, handle)
-	err := c.adopt(e.Request)
-	if listener.events.Write(e) != nil {
+func (id *ID) deliver(e driver.CMEvent) {
+	id.handshaking = false
+	if err := id.events.Write(e); err != nil {
+		id.end(fmt.Errorf("connection manager events were lost: %w", err))
+	}
+}
+
+func (c *channel) dispatchRequest(listener *ID, handle uint32, e driver.CMEvent) error {
+	request := newID(driver.CMSpec{Space: listener.spec.Space}, listener.name)
+	c.register(request, handle)
+	err := c.adopt(request)
+	if e.Request = request; listener.events.Write(e) != nil {
 		// The backlog is full. Destroying the ID refuses the request, where the
 		// kernel's own limit would leave the peer to time out.
-		_ = c.release(e.Request) // failing that, it goes with its file
-		delete(c.ids, e.Request.cookie)
+		_ = c.release(request) // failing that, it goes with its file
+		delete(c.ids, request.cookie)
 	}
 	return err
 }

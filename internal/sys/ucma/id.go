@@ -1,39 +1,30 @@
 package ucma
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"net/netip"
 	"sync"
 	"syscall"
 
 	"github.com/goverbs/goverbs/eventq"
 	"github.com/goverbs/goverbs/internal/closederr"
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
-)
-
-// ErrDeviceRemoved ends the IDs that were bound to a device which has gone.
-var ErrDeviceRemoved = errors.New("device removed")
-
-// PortSpace says what kind of service an ID's port numbers name.
-type PortSpace uint16
-
-// The port spaces.
-const (
-	Connected PortSpace = abi.CMPortSpaceTCP
-	Datagram  PortSpace = abi.CMPortSpaceUDP
 )
 
 // eventCapacity exceeds the events in the whole life of a connection.
 const eventCapacity = 6
 
-// MaxBacklog is the most requests that a listener can hold.
-const MaxBacklog = 1 << 16
+// A Namer returns the name of the device that has a node's index and GUID.
+type Namer func(driver.Node) (string, error)
 
-// ID is one of the kernel's connection identifiers, much like a socket. It is
-// safe for concurrent use.
+// ID implements [driver.CMID] with one of the kernel's identifiers.
 type ID struct {
-	space  PortSpace
-	events *eventq.Queue[Event]
+	spec   driver.CMSpec
+	name   Namer
+	events *eventq.Queue[driver.CMEvent]
 	cookie uint64
 
 	endOnce sync.Once
@@ -41,32 +32,30 @@ type ID struct {
 	cause   error // set before ended is closed
 
 	// These belong to the thread.
-	handle uint32
-	orphan bool // the kernel no longer knows the handle
+	handle      uint32
+	orphan      bool           // the kernel no longer knows the handle
+	bound       netip.AddrPort // as it was asked for
+	listening   bool
+	handshaking bool
 }
 
-func newID(space PortSpace, capacity int) *ID {
-	events, _ := eventq.New[Event](min(max(capacity, 1), MaxBacklog)) // cannot fail in this range
-	return &ID{space: space, events: events, ended: make(chan struct{}), cookie: lastCookie.Add(1)}
+func newID(spec driver.CMSpec, name Namer) *ID {
+	capacity := min(cmp.Or(spec.Backlog, eventCapacity), driver.MaxBacklog)
+	events, _ := eventq.New[driver.CMEvent](capacity) // cannot fail in this range
+	return &ID{spec: spec, name: name, events: events, ended: make(chan struct{}), cookie: lastCookie.Add(1)}
 }
 
-// New makes an ID that will connect or join.
-func New(space PortSpace) (*ID, error) { return NewListener(space, eventCapacity) }
-
-// NewListener makes an ID that holds up to backlog unread requests, and
-// refuses those beyond.
-func NewListener(space PortSpace, backlog int) (*ID, error) {
-	id := newID(space, backlog)
-	err := onThread(func(c *channel) error {
-		return c.withCredentials(func() error {
-			var reply abi.CMCreateIDResp
-			request := abi.CMCreateID{UID: id.cookie, Response: c.scratch.replyAddress(), Ps: uint16(space)}
-			if err := c.write(abi.CMCmdCreateID, bytesOf(&request), bytesOf(&reply)); err != nil {
-				return err
-			}
-			c.register(id, reply.ID)
-			return nil
-		})
+// New is [driver.ConnectionManager.NewCMID].
+func New(ctx context.Context, spec driver.CMSpec, name Namer) (driver.CMID, error) {
+	id := newID(spec, name)
+	err := onThread(ctx, func(c *channel) error {
+		if err := c.withCredentials(func() error { return c.create(id) }); err != nil {
+			return err
+		}
+		if err := c.withCredentials(func() error { return c.setOptions(id) }); err != nil {
+			return errors.Join(err, c.close(id))
+		}
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -74,8 +63,18 @@ func NewListener(space PortSpace, backlog int) (*ID, error) {
 	return id, nil
 }
 
+func (c *channel) create(id *ID) error {
+	var reply abi.CMCreateIDResp
+	request := abi.CMCreateID{UID: id.cookie, Response: c.scratch.replyAddress(), Ps: uint16(id.spec.Space)}
+	if err := c.write(abi.CMCmdCreateID, bytesOf(&request), bytesOf(&reply)); err != nil {
+		return err
+	}
+	c.register(id, reply.ID)
+	return nil
+}
+
 func (c *channel) register(id *ID, handle uint32) {
-	id.handle = handle
+	id.handle, id.orphan = handle, false
 	c.ids[id.cookie] = id
 }
 
@@ -86,7 +85,6 @@ func (id *ID) end(cause error) {
 	})
 }
 
-// Err returns why the ID can do no more, or nil.
 func (id *ID) Err() error {
 	select {
 	case <-id.ended:
@@ -96,11 +94,10 @@ func (id *ID) Err() error {
 	}
 }
 
-// Next waits for an event. It fails once the ID is closed or its device is gone.
-func (id *ID) Next(ctx context.Context) (Event, error) {
+func (id *ID) Next(ctx context.Context) (driver.CMEvent, error) {
 	for {
 		if err := id.Err(); err != nil {
-			return Event{}, err
+			return driver.CMEvent{}, err
 		}
 		if e, err := id.events.Read(); err == nil {
 			return e, nil
@@ -109,14 +106,14 @@ func (id *ID) Next(ctx context.Context) (Event, error) {
 		case <-id.events.Ready():
 		case <-id.ended:
 		case <-ctx.Done():
-			return Event{}, ctx.Err()
+			return driver.CMEvent{}, ctx.Err()
 		}
 	}
 }
 
 // command runs f on the thread, unless the ID has ended.
-func (id *ID) command(f func(*channel) error) error {
-	return onThread(func(c *channel) error {
+func (id *ID) command(ctx context.Context, f func(*channel) error) error {
+	return onThread(ctx, func(c *channel) error {
 		err := c.withCredentials(func() error {
 			if err := id.Err(); err != nil {
 				return err
@@ -125,18 +122,16 @@ func (id *ID) command(f func(*channel) error) error {
 		})
 		if errors.Is(err, syscall.ENXIO) {
 			// An ID that is not yet accepted gets no event for this.
-			id.end(ErrDeviceRemoved)
-			return ErrDeviceRemoved
+			id.end(driver.ErrDeviceRemoved)
+			return driver.ErrDeviceRemoved
 		}
 		return err
 	})
 }
 
-// Close destroys the ID and wakes its waiters. The kernel tells the peer: it
-// refuses a request, or disconnects. Closing twice is harmless.
-func (id *ID) Close() error {
+func (id *ID) Close(ctx context.Context) error {
 	id.end(closederr.ErrNetwork)
-	return onThread(func(c *channel) error { return c.close(id) })
+	return finishOnThread(ctx, func(c *channel) error { return c.close(id) })
 }
 
 // close also refuses the requests that a listener holds.
@@ -144,8 +139,8 @@ func (c *channel) close(id *ID) error {
 	err := c.withCredentials(func() error { return c.release(id) })
 	delete(c.ids, id.cookie)
 	for e, empty := id.events.Read(); empty == nil; e, empty = id.events.Read() {
-		if e.Request != nil {
-			err = errors.Join(err, c.close(e.Request))
+		if request, ok := e.Request.(*ID); ok {
+			err = errors.Join(err, c.close(request))
 		}
 	}
 	return err

@@ -2,12 +2,16 @@ package ucma
 
 import (
 	"bytes"
+	"context"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/ibta"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
@@ -27,30 +31,31 @@ func TestAddresses(t *testing.T) {
 }
 
 func TestParamsSurviveAnEvent(t *testing.T) {
-	p := Params{PrivateData: []byte("hello"), QPN: 17, ReadsIn: 1, ReadsOut: 2, Retries: 3, RNRRetries: 4, SRQ: true}
+	p := driver.CMParams{PrivateData: []byte("hello"), QPN: 17, ReadsIn: 1, ReadsOut: 2, Retries: 3, RNRRetries: 4, SRQ: true}
 	raw := abi.CMEventResp{Event: uint32(abi.CMEventUnreachable), Status: 1<<32 - 110}
-	*raw.Param.Conn() = p.encode()
-	assert.Equal(t, Event{Type: abi.CMEventUnreachable, Status: -110, Params: p}, decodeEvent(&raw, Connected))
+	*raw.Param.Conn() = encodeParams(p)
+	assert.Equal(t, driver.CMEvent{Type: driver.CMUnreachable, Status: -110, CMParams: p}, decodeEvent(&raw, driver.SpaceConnected))
 }
 
 func TestEventsReachOnlyTheirID(t *testing.T) {
 	c := &channel{ids: map[uint64]*ID{}}
-	lost, other := newID(Connected, 1), newID(Connected, 1)
+	lost, other := newID(driver.CMSpec{}, nil), newID(driver.CMSpec{}, nil)
 	c.register(lost, 1)
 	c.register(other, 2)
 	for _, raw := range []abi.CMEventResp{
 		{UID: lost.cookie, Event: uint32(abi.CMEventDeviceRemoval)},
 		{UID: 0, Event: uint32(abi.CMEventDisconnected)},
 		{UID: other.cookie, Event: uint32(abi.CMEventAddrChange)},
+		{UID: other.cookie, Event: uint32(abi.CMEventUnreachable)},
 		{UID: other.cookie, Event: uint32(abi.CMEventEstablished)},
 	} {
 		require.NoError(t, c.dispatch(&raw))
 	}
 	_, err := lost.Next(t.Context())
-	require.ErrorIs(t, err, ErrDeviceRemoved)
+	require.ErrorIs(t, err, driver.ErrDeviceRemoved)
 	e, err := other.Next(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, abi.CMEventEstablished, e.Type)
+	assert.Equal(t, driver.CMEstablished, e.Type)
 }
 
 func FuzzDecodeEvent(f *testing.F) {
@@ -62,10 +67,56 @@ func FuzzDecodeEvent(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte, datagram bool) {
 		var raw abi.CMEventResp
 		copy(bytesOf(&raw), b)
-		space, want := Connected, raw.Param.Conn().PrivateDataLen
+		space, want := driver.SpaceConnected, raw.Param.Conn().PrivateDataLen
 		if datagram {
-			space, want = Datagram, raw.Param.UD().PrivateDataLen
+			space, want = driver.SpaceDatagram, raw.Param.UD().PrivateDataLen
 		}
 		assert.Len(t, decodeEvent(&raw, space).PrivateData, int(want))
 	})
+}
+
+// The contract cannot import the generated constants, and this package passes its numbers on unchanged.
+func TestContractIsNumberedAsTheKernel(t *testing.T) {
+	for ours, theirs := range map[driver.CMEventType]abi.CMEventType{
+		driver.CMAddrResolved: abi.CMEventAddrResolved, driver.CMAddrError: abi.CMEventAddrError,
+		driver.CMRouteResolved: abi.CMEventRouteResolved, driver.CMRouteError: abi.CMEventRouteError,
+		driver.CMConnectRequest: abi.CMEventConnectRequest, driver.CMConnectResponse: abi.CMEventConnectResponse,
+		driver.CMConnectError: abi.CMEventConnectError, driver.CMUnreachable: abi.CMEventUnreachable,
+		driver.CMRejected: abi.CMEventRejected, driver.CMEstablished: abi.CMEventEstablished,
+		driver.CMDisconnected: abi.CMEventDisconnected, driver.CMMulticastJoin: abi.CMEventMulticastJoin,
+		driver.CMMulticastError: abi.CMEventMulticastError,
+	} {
+		assert.EqualValues(t, theirs, ours)
+	}
+	for ours, theirs := range map[ibta.RejectReason]int{
+		ibta.RejectNoQP: abi.CMRejNoQP, ibta.RejectNoResources: abi.CMRejNoResources, ibta.RejectTimeout: abi.CMRejTimeout,
+		ibta.RejectUnsupported: abi.CMRejUnsupported, ibta.RejectInvalidServiceID: abi.CMRejInvalidServiceID,
+		ibta.RejectStaleConnection: abi.CMRejStaleConn, ibta.RejectPortCMRedirect: abi.CMRejPortCMRedirect,
+		ibta.RejectInvalidMTU: abi.CMRejInvalidMTU, ibta.RejectConsumer: abi.CMRejConsumerDefined,
+		ibta.RejectInvalidClassVersion: abi.CMRejInvalidClassVersion,
+	} {
+		assert.EqualValues(t, theirs, ours)
+	}
+	for ours, theirs := range map[ibta.LookupStatus]int{
+		ibta.LookupUnsupported: abi.SIDRUnsupported, ibta.LookupRejected: abi.SIDRReject, ibta.LookupNoQP: abi.SIDRNoQP,
+		ibta.LookupRedirect: abi.SIDRRedirect, ibta.LookupUnsupportedVersion: abi.SIDRUnsupportedVersion,
+	} {
+		assert.EqualValues(t, theirs, ours)
+	}
+	assert.EqualValues(t, abi.CMPortSpaceTCP, driver.SpaceConnected)
+	assert.EqualValues(t, abi.CMPortSpaceUDP, driver.SpaceDatagram)
+}
+
+func TestContextsHoldWhileTheThreadIsBusy(t *testing.T) {
+	busy, release, finished := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	go onThread(t.Context(), func(*channel) error { close(busy); <-release; return nil })
+	<-busy
+	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+	defer cancel()
+	err := onThread(ctx, func(*channel) error { t.Error("a call that was given up ran"); return nil })
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.NoError(t, finishOnThread(ctx, func(*channel) error { close(finished); return nil }))
+	close(release)
+	<-finished
+	require.NoError(t, onThread(t.Context(), func(*channel) error { return nil }))
 }
