@@ -53,7 +53,7 @@ clean: ## remove what was built, but not the cache of kernels
 ##@ Test
 
 # The longest come first, so that the last ones end together.
-SUITES := test-rdmanet test-unit test-rxe-race test-rxe test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
+SUITES := test-rdmanet test-unit test-rxe-race test-rxe test-rxe-5.10 test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
 	test-mlx5 test-nic test-efa test-tools test-soak test-rdmanet-peers test-rdmacm test-mrcache test-peers test-verbsvm test-install test-arm64-unit \
 	test-closing
 

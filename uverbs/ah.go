@@ -21,14 +21,16 @@ type AH struct {
 func (pd *PD) CreateAH(path Path) (*AH, error) {
 	d := pd.object.dev
 	return produce(d, "create AH", func() (*AH, error) {
-		resolved, source, err := d.resolve(path)
+		resolved, source, err := d.resolve(path, sourceWish{})
 		if err != nil {
 			return nil, err
 		}
 		ah := &AH{path: pathOf(resolved)}
-		ah.path.Source = source.Addr
+		if resolved.Global {
+			ah.path.Source = source.Addr
+		}
 		if ah.handle, err = d.provider.CreateAH(pd.handle, resolved, driver.LinkLayer(d.links[resolved.Port-1].layer)); err != nil {
-			return nil, explainPath(err, source, path.GID)
+			return nil, d.explainCreate(explainPath(err, source, path.GID), rankAH)
 		}
 		ah.number = efaNumber(ah.handle)
 		ah.pd.Store(pd)

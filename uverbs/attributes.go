@@ -42,11 +42,17 @@ type Attributes struct {
 
 	ClockHz uint64 // of the clock behind timestamps
 
-	MaxWriteSGE int // buffers of one RDMA write
+	MaxRecvDepth int // of a QP's receive queue; only on EFA is it more than MaxQPDepth
+	MaxWriteSGE  int // buffers of one RDMA write
 
 	// How many bytes one send, and one RDMA read or write, can carry. Zero means
 	// that the limit is the port's, [Port.MaxMessageSize], as on all but EFA.
 	MaxSendSize, MaxRDMASize int
+
+	// What a connection gets unless its options say otherwise. A card waits 1.07 s and tries 7 times more, to outlast
+	// a switch that pauses or reroutes. rxe has 268 ms and 6, since it takes 7 as for ever.
+	DefaultAckTimeout time.Duration
+	DefaultRetries    int
 }
 
 // Attributes returns the device's identity and limits.
@@ -64,5 +70,7 @@ func attributesOf(i *driver.Info) Attributes {
 		MaxInline: i.MaxInline, MaxTSO: i.MaxTSO, MaxReads: i.MaxReads, MaxInboundReads: i.MaxInboundReads,
 		MaxModerationCount: i.MaxModerationCount, MaxModerationPeriod: i.MaxModerationPeriod, ClockHz: i.ClockHz,
 		MaxWriteSGE: cmp.Or(i.MaxWriteSGE, i.MaxSGE), MaxSendSize: i.MaxSendSize, MaxRDMASize: i.MaxRDMASize,
+		MaxRecvDepth:      cmp.Or(i.MaxRecvDepth, i.MaxQPDepth),
+		DefaultAckTimeout: i.AckTimeout.Duration(), DefaultRetries: int(i.Retries),
 	}
 }

@@ -3,19 +3,20 @@ package uverbs
 import (
 	"cmp"
 	"time"
+
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 const (
-	defaultAckTimeout = 250 * time.Millisecond
-	defaultRetries    = 6 // rxe takes 7 as for ever, and so would never notice a dead peer
-	defaultRNRDelay   = 640 * time.Microsecond
+	defaultRNRDelay = 640 * time.Microsecond
 )
 
 // ConnectOptions tune a connection. The zero value suits most networks.
-// [QPAttr] and [Path] explain the fields.
+// [QPAttr] and [Path] explain the fields. UC has no acknowledgements
+// or reads, so only those of the path apply to it.
 type ConnectOptions struct {
-	AckTimeout Optional[time.Duration] // 268 ms if absent
-	Retries    Optional[int]           // 6 if absent, so a dead peer is noticed in about 2 s
+	AckTimeout Optional[time.Duration] // [Attributes.DefaultAckTimeout] if absent
+	Retries    Optional[int]           // [Attributes.DefaultRetries] if absent
 	RNRDelay   Optional[time.Duration] // 640 µs if absent
 	RNRRetries Optional[int]           // for ever if absent
 
@@ -44,17 +45,17 @@ func (qp *QP) Endpoint() (e Endpoint, err error) {
 
 func (qp *QP) endpoint() (Endpoint, error) {
 	d, c := qp.object.dev, &qp.config
-	port, err := d.queryPort(qp.port)
+	port, err := d.knownPort(qp.port)
 	if err != nil {
 		return Endpoint{}, err
 	}
-	source, ok := qp.fixedSource()
-	if !ok {
-		if source, err = d.chooseSource(sourceWish{port: qp.port}); err != nil {
+	source, settled := qp.source.Get()
+	if !settled {
+		if source, err = d.chooseSource(qp.ownSource()); err != nil {
 			return Endpoint{}, err
 		}
-		qp.source = Set(source)
 	}
+	qp.source, qp.announced = Set(source), Set(port)
 	return Endpoint{
 		Type: c.Type, GID: source.Addr, LID: port.LID, QP: qp.Number(), PSN: qp.psn, MTU: min(c.MTU, port.MTU),
 		QKey: qp.qkey, DCKey: c.DCKey, MaxInboundReads: c.MaxInboundReads,
@@ -72,17 +73,13 @@ func (qp *QP) Connect(peer Endpoint, opts ConnectOptions) error {
 		if err := qp.checkPeer(&peer, opts); err != nil {
 			return err
 		}
-		path, err := qp.pathTo(&peer)
-		if err != nil {
-			return err
-		}
-		path.FlowLabel, path.TrafficClass, path.HopLimit, path.ServiceLevel = opts.FlowLabel, opts.TrafficClass, opts.HopLimit, opts.ServiceLevel
-		return qp.bringUp(&peer, path, opts)
+		return qp.bringUp(&peer, peer.Path(), opts)
 	})
 }
 
 func (qp *QP) checkPeer(peer *Endpoint, opts ConnectOptions) error {
 	kind := qp.config.Type
+	own := qp.source.Or(GID{Addr: qp.config.Source}).Addr
 	wanted, connects := transports[kind].peer.Get()
 	switch {
 	case !connects:
@@ -93,6 +90,8 @@ func (qp *QP) checkPeer(peer *Endpoint, opts ConnectOptions) error {
 		return faultf(ErrInvalid, "the peer's Endpoint has neither GID nor LID")
 	case peer.GID.IsMulticast():
 		return faultf(ErrInvalid, "the peer's GID %s is a group's, which only UD can reach", peer.GID)
+	case own.IsValid() && peer.GID.IsValid() && own.Is4() != plain(peer.GID).Is4() && peer.LID == 0:
+		return faultf(ErrUnreachable, "the QP's address %s and the peer's %s are of different IP versions; set QPConfig.Source on one side", own, peer.GID)
 	case peer.QP == 0:
 		return faultf(ErrInvalid, "the peer's Endpoint has no QP number")
 	case opts.MaxReads.Or(0) > peer.MaxInboundReads.Or(opts.MaxReads.Or(0)):
@@ -101,32 +100,26 @@ func (qp *QP) checkPeer(peer *Endpoint, opts ConnectOptions) error {
 	return peer.check()
 }
 
-// pathTo leaves the global header out within an InfiniBand subnet.
-func (qp *QP) pathTo(peer *Endpoint) (Path, error) {
-	path := peer.Path()
-	if qp.object.dev.links[qp.port-1].globalOnly || peer.LID == 0 || !peer.GID.IsValid() {
-		if own, ok := qp.fixedSource(); ok && peer.GID.IsValid() && own.Addr.Is4() != plain(peer.GID).Is4() {
-			return path, faultf(ErrUnreachable, "the QP's address %s and the peer's %s are of different IP versions; set QPConfig.Source on one side", own.Addr, peer.GID)
-		}
-		return path, nil
-	}
-	own, err := qp.endpoint()
-	if mine, theirs := own.GID.As16(), peer.GID.As16(); [8]byte(mine[:]) == [8]byte(theirs[:]) {
-		path = Path{LID: peer.LID}
-	}
-	return path, err
-}
-
 // Activate makes a new or reset QP ready, if it is of a type that has no single
 // peer: UD, SRD, DC or RawPacket.
-func (qp *QP) Activate() error {
+func (qp *QP) Activate() error { return qp.ActivateWith(ConnectOptions{}) }
+
+// ActivateWith is Activate with options. A DCInitiator takes the timeout, the retries and MaxReads. A DCTarget takes
+// RNRDelay, and the fields of the path that its replies take, such as TrafficClass. SRD takes RNRRetries. An option
+// that the QP's type does not take is refused.
+func (qp *QP) ActivateWith(opts ConnectOptions) error {
 	return qp.change("activate", false, func() error {
 		kind := qp.config.Type
-		if transports[kind].peer.present {
+		t := &transports[kind]
+		if t.peer.present {
 			return faultf(ErrInvalid, "a QP of type %s has one peer; call Connect", kind)
 		}
+		takes := t.steps.toRTR.needs | t.steps.toRTS.needs | t.steps.toRTS.allows&driver.MaskRNRRetries
+		if extra := opts.mask() &^ takes; extra != 0 {
+			return faultf(ErrInvalid, "a QP of type %s does not take the options %s", kind, joinBits(extra, maskNames))
+		}
 		if kind != DCInitiator && kind != DCTarget {
-			return qp.bringUp(&Endpoint{}, Path{}, ConnectOptions{})
+			return qp.bringUp(&Endpoint{}, Path{}, opts)
 		}
 		// The path of a DC QP gives only its own side: port, source address
 		// and hop limit. The kernel resolves it all the same.
@@ -134,8 +127,26 @@ func (qp *QP) Activate() error {
 		if err != nil {
 			return err
 		}
-		return qp.bringUp(&Endpoint{}, own.Path(), ConnectOptions{})
+		if kind == DCTarget { // It answers initiators in other subnets too.
+			opts.HopLimit = cmp.Or(opts.HopLimit, defaultHopLimit)
+		}
+		return qp.bringUp(&Endpoint{}, own.Path(), opts)
 	})
+}
+
+// mask returns the attributes for which an option is set.
+func (o *ConnectOptions) mask() (mask driver.QPMask) {
+	for bit, set := range map[driver.QPMask]bool{
+		driver.MaskTimeout: o.AckTimeout.present, driver.MaskRetries: o.Retries.present,
+		driver.MaskRNRDelay: o.RNRDelay.present, driver.MaskRNRRetries: o.RNRRetries.present,
+		driver.MaskMaxReads: o.MaxReads.present,
+		driver.MaskPath:     o.FlowLabel != 0 || o.TrafficClass != 0 || o.HopLimit != 0 || o.ServiceLevel != 0,
+	} {
+		if set {
+			mask |= bit
+		}
+	}
+	return mask
 }
 
 // bringUp goes from INIT through RTR to RTS, with whatever each step needs.
@@ -144,21 +155,25 @@ func (qp *QP) bringUp(peer *Endpoint, path Path, opts ConnectOptions) error {
 	if state := qp.knownState(); state != StateInit {
 		return faultf(ErrState, "the QP is in %s, not in INIT; call Reset to use it anew", state)
 	}
-	port, err := d.queryPort(qp.port)
+	port, err := qp.portState(qp.port)
 	if err != nil {
 		return err
 	}
+	qp.announced = Set(port)
 	mtu := min(c.MTU, port.MTU)
+	path.FlowLabel, path.TrafficClass = opts.FlowLabel, opts.TrafficClass
+	path.HopLimit, path.ServiceLevel = opts.HopLimit, opts.ServiceLevel
 	attr := QPAttr{
 		State: Set(StateRTR), Path: Set(path), MTU: Set(min(mtu, cmp.Or(peer.MTU, mtu))),
 		PeerQP: Set(peer.QP), RecvPSN: Set(peer.PSN), SendPSN: Set(qp.psn), MaxInboundReads: c.MaxInboundReads,
 		MaxReads:   Set(opts.MaxReads.Or(min(peer.MaxInboundReads.Or(defaultReads), d.attr.MaxReads))),
-		AckTimeout: Set(opts.AckTimeout.Or(defaultAckTimeout)), Retries: Set(opts.Retries.Or(defaultRetries)),
+		AckTimeout: Set(opts.AckTimeout.Or(d.attr.DefaultAckTimeout)), Retries: Set(opts.Retries.Or(d.attr.DefaultRetries)),
 		RNRDelay: Set(opts.RNRDelay.Or(defaultRNRDelay)), RNRRetries: Set(opts.RNRRetries.Or(maxRetries)),
 	}
-	if err := qp.modify(&attr, true); err != nil || transports[c.Type].steps.endsAtRTR {
+	asked := opts.mask() & driver.MaskRNRRetries
+	if err := qp.advance(&attr, asked); err != nil || transports[c.Type].steps.endsAtRTR {
 		return err
 	}
 	attr.State = Set(StateRTS)
-	return qp.modify(&attr, true)
+	return qp.advance(&attr, asked)
 }

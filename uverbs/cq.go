@@ -2,11 +2,8 @@ package uverbs
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"os"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/goverbs/goverbs/internal/driver"
@@ -20,9 +17,10 @@ const (
 
 // A CQConfig describes a completion queue. The zero value is usable.
 type CQConfig struct {
-	// Depth is how many completions can wait to be polled; 256 if zero. To
-	// rule out [ErrOverrun], make it the sum of the depths of the queues
-	// that report here.
+	// Depth is how many completions can wait to be polled. To rule out
+	// [ErrOverrun], make it the sum of the depths of the queues that report
+	// here. If it is zero, the CQ starts with 256, and with [FeatureCQResize]
+	// grows to that sum by itself, as far as the device and the memlock limit allow.
 	Depth int
 
 	// Vector picks one of [Attributes.CompletionVectors] interrupts.
@@ -50,29 +48,35 @@ type CQ struct {
 	spoiled atomic.Bool // by an overrun
 	depth   atomic.Int64
 	spin    time.Duration
-	timer   *time.Timer // stands in for the interrupt, if there is none
+	timer   *time.Timer  // stands in for the interrupt, if there is none
+	events  *eventReader // nil if there is a timer
 	waiters waiters
+	growth  growth
 	object  object
 }
 
 // CreateCQ creates a completion queue.
 func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 	return produce(d, "create CQ", func() (*CQ, error) {
-		if err := d.checkCQConfig(&cfg); err != nil {
+		cq := &CQ{dev: d, spin: cfg.Spin.Or(defaultSpin)}
+		cq.growth.automatic = cfg.Depth == 0 && d.Features().Has(FeatureCQResize)
+		err := d.checkCQConfig(&cfg)
+		if err == nil && !cfg.PollOnly {
+			cq.events, err = d.eventReader()
+		}
+		if err != nil {
 			return nil, err
 		}
-		cq := &CQ{dev: d, spin: cfg.Spin.Or(defaultSpin)}
 		cq.object = d.newObject(cq, rankCQ)
 		cq.waiters.ready = make(chan struct{}, 1)
 		spec := driver.CQSpec{
 			Depth: cfg.Depth, Vector: cfg.Vector, Cookie: cq.object.cookie, Timestamps: cfg.Timestamps, Wake: cq.wake,
 		}
-		if !cfg.PollOnly && d.completionEvents != nil {
-			spec.Channel = d.completionEvents.channel
+		if cq.events != nil {
+			spec.Channel = cq.events.channel
 		}
-		var err error
 		if cq.ring, err = d.provider.CreateCQ(spec); err != nil {
-			return nil, d.explainRings(err, cfg.Depth)
+			return nil, d.explainCreate(d.explainRings(err, cfg.Depth), rankCQ)
 		}
 		cq.depth.Store(int64(cq.ring.Depth()))
 		cq.backlog.entries = make([]driver.Completion, 0, 1)
@@ -82,17 +86,6 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 		cq.object.adopt()
 		return cq, nil
 	})
-}
-
-// explainRings words a lack of memory for rings of so many entries.
-func (d *Device) explainRings(err error, entries int) error {
-	if d.traits.PinnedRings {
-		err = d.explainMemlock(err, uint64(roundUp(entries*cacheLine, os.Getpagesize())), 0)
-	}
-	if errors.Is(err, syscall.ENOMEM) && !errors.Is(err, ErrMemlock) {
-		return explainf(err, err, "there is no room for rings of %d entries; ask for less depth, or with very many queues raise vm.max_map_count", entries)
-	}
-	return err
 }
 
 func (d *Device) checkCQConfig(cfg *CQConfig) error {
@@ -171,7 +164,7 @@ func (cq *CQ) pollFailed(t latch.Ticket, n int, err error) (int, error) {
 
 func (cq *CQ) pollError(detail error) error {
 	cause := faultf(ErrOverrun, "more completions came than its depth of %d holds, and some were lost; "+
-		"make the CQ as deep as its queues together, or poll it sooner", cq.Depth())
+		"make the CQ as deep as its queues together, or poll it sooner%s", cq.Depth(), cq.growth.failureNote())
 	switch {
 	case cq.lock.IsShut():
 		cause = errIsClosed
@@ -193,25 +186,6 @@ func (cq *CQ) overrun() {
 // Depth returns how many completions the CQ holds, which may be more than was
 // asked for.
 func (cq *CQ) Depth() int { return int(cq.depth.Load()) }
-
-// Resize changes the depth, and keeps the completions that are there.
-func (cq *CQ) Resize(depth int) error {
-	return cq.object.do("resize", func() error {
-		if err := cmp.Or(cq.dev.require(FeatureCQResize), inRange("the depth", depth, 1, cq.dev.attr.MaxCQDepth)); err != nil {
-			return err
-		}
-		defer lockCQs(cq)()
-		cq.setAside()
-		if held := cq.backlog.len(); held > depth {
-			return faultf(ErrInvalid, "the depth is %d, and %d completions wait to be polled", depth, held)
-		}
-		if err := cq.ring.Resize(depth); err != nil {
-			return cq.dev.explainRings(err, depth)
-		}
-		cq.depth.Store(int64(cq.ring.Depth()))
-		return nil
-	})
-}
 
 // Moderate trades latency for fewer interrupts: the device holds one back until
 // count completions have come or period has passed. Zeros turn that off.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/goverbs/goverbs/internal/driver"
 )
@@ -15,15 +16,17 @@ var errLost = faultf(ErrDeviceLost, "the device has failed or was removed; close
 // A Device is an open RDMA device. It stays in memory, with all that was made
 // from it, until it is closed.
 type Device struct {
-	info     DeviceInfo
-	host     Host
-	provider driver.Device
-	traits   driver.Info
-	attr     Attributes
-	links    []link // of each port
+	info      DeviceInfo
+	node      driver.Node
+	host      Host
+	provider  driver.Device
+	traits    driver.Info
+	attr      Attributes
+	links     []link // of each port
+	ownership ownership
 
 	async            driver.AsyncChannel
-	completionEvents *eventReader // nil without FeatureCQEvents
+	completionEvents lazyReader
 	readers          sync.WaitGroup
 	listeners        listeners
 
@@ -42,19 +45,16 @@ type Device struct {
 }
 
 func (h Host) openNode(n driver.Node) (*Device, error) {
-	d := &Device{host: h, info: describe(n), objects: map[driver.Cookie]*object{}}
+	d := &Device{host: h, node: n, info: describe(n), objects: map[driver.Cookie]*object{}}
 	if d.info.Err != nil {
 		return nil, d.info.Err
 	}
 	d.changed.L = &d.mu
 	if err := d.start(n); err != nil {
 		_ = d.stop() // err says more
-		return nil, failure("open", d, explainOpen(err))
+		return nil, failure("open", d, explainOpen(d.explainQuota(err)))
 	}
 	d.readers.Go(d.readAsyncEvents)
-	if d.completionEvents != nil {
-		d.readers.Go(d.completionEvents.serve)
-	}
 	return d, nil
 }
 
@@ -68,10 +68,9 @@ func (d *Device) start(n driver.Node) (err error) {
 	if d.async, err = opened.OpenAsyncChannel(); err != nil {
 		return err
 	}
-	if d.Features().Has(FeatureCQEvents) {
-		if d.completionEvents, err = newEventReader(d); err != nil {
-			return err
-		}
+	// Of all that this package needs, Linux gained this query last. Asking for it also passes kernels with backports.
+	if _, err := opened.QueryGIDs(); errors.Is(err, syscall.EPROTONOSUPPORT) {
+		return err
 	}
 	return d.learnLinks()
 }
@@ -83,8 +82,8 @@ func (d *Device) stop() error {
 	if d.async != nil {
 		errs = append(errs, d.async.Close())
 	}
-	if d.completionEvents != nil {
-		errs = append(errs, d.completionEvents.channel.Close())
+	if reader := d.completionEvents.reader; reader != nil {
+		errs = append(errs, reader.channel.Close())
 	}
 	d.readers.Wait()
 	d.listeners.removeAll()

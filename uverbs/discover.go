@@ -65,19 +65,23 @@ func explainOpen(err error) error {
 	case errors.Is(err, fs.ErrNotExist):
 		return explainf(ErrNoDevice, err, "its device file is missing; a container needs /dev/infiniband passed in")
 	case errors.Is(err, syscall.ENOTTY), errors.Is(err, syscall.EPROTONOSUPPORT):
-		return explainf(ErrNotSupported, err, "the kernel is too old for the verbs ioctl interface in use; Linux 6.1 and later have it")
+		return explainf(ErrNotSupported, err, "the kernel is too old for the verbs ioctl interface in use; Linux 5.10 and later have it")
 	}
 	return err
 }
 
-// Open opens a device by name. For "" it takes the first usable device that has
-// an active port, or failing that the first usable one.
+// Open opens a device by name, as ibv_open_device does. For "" it takes the first of those that are best placed to
+// reach a peer: it prefers an active port, then one that has RDMA and an address in this network namespace, and then
+// one whose address can be routed and that is a full member of a partition.
 func Open(name string) (*Device, error) { return Host{}.Open(name) }
 
 // Open is [Open] for this host.
 func (h Host) Open(name string) (*Device, error) {
 	who := subject(cmp.Or(name, "any device"))
 	nodes, err := h.system().Nodes()
+	if errors.Is(err, errors.ErrUnsupported) {
+		err = &fault{err.Error(), []error{ErrNotSupported, ErrNoDevice, err}}
+	}
 	if err != nil {
 		return nil, failure("open", who, err)
 	}
@@ -100,23 +104,27 @@ func (h Host) Open(name string) (*Device, error) {
 
 func (h Host) openFirst(nodes []driver.Node) (*Device, error) {
 	var reasons []error
-	var idle []driver.Node
+	var best Optional[driver.Node]
+	var most fitness
 	for _, n := range nodes {
 		d, err := h.openNode(n)
 		if err != nil {
 			reasons = append(reasons, err)
 			continue
 		}
-		if _, active := d.activePort(); active {
+		_, fit := d.bestPort()
+		if fit == portReady || len(nodes) == 1 {
 			return d, nil
 		}
-		idle = append(idle, n)
+		if !best.present || fit > most {
+			best, most = Set(n), fit
+		}
 		if err := d.Close(); err != nil {
 			return nil, err
 		}
 	}
-	if len(idle) > 0 {
-		return h.openNode(idle[0])
+	if best.present {
+		return h.openNode(best.value)
 	}
 	return nil, fmt.Errorf("uverbs: %w is usable:\n%w", ErrNoDevice, errors.Join(reasons...))
 }

@@ -33,6 +33,9 @@ var (
 	ErrQueueFull = errors.New("queue full")
 	// ErrMemlock means that registering would exceed RLIMIT_MEMLOCK.
 	ErrMemlock = errors.New("locked memory limit")
+	// ErrExhausted means that the device, the kernel or a control group has no
+	// room for one more object.
+	ErrExhausted = errors.New("out of resources")
 	// ErrUnreachable means that there is no path to a peer.
 	ErrUnreachable = errors.New("peer unreachable")
 	// ErrOverrun means that a CQ was full and completions were lost.
@@ -92,7 +95,7 @@ func classify(err error) error {
 		return err
 	case errors.Is(err, syscall.EIO):
 		return explainf(ErrDeviceLost, err, "the device has failed or was removed")
-	case errors.Is(err, syscall.EOPNOTSUPP), errors.Is(err, syscall.EPROTONOSUPPORT):
+	case errors.Is(err, syscall.EOPNOTSUPP), errors.Is(err, syscall.EPROTONOSUPPORT), errors.Is(err, syscall.ENOSYS):
 		return explainf(ErrNotSupported, err, "the kernel's driver cannot do this")
 	case errors.Is(err, errors.ErrUnsupported):
 		return &fault{err.Error(), []error{ErrNotSupported, err}}
@@ -100,6 +103,10 @@ func classify(err error) error {
 		return &fault{err.Error(), []error{ErrInvalid, err}}
 	case errors.Is(err, syscall.EINVAL):
 		return explainf(ErrInvalid, err, "the kernel's driver refused the arguments")
+	case isShortage(err):
+		return &fault{wordErrno(err), []error{ErrExhausted, err}}
+	case isBare(err):
+		return &fault{wordErrno(err), []error{err}}
 	}
 	return err
 }

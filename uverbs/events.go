@@ -169,7 +169,9 @@ func (d *Device) handle(kind EventType, element uint64) {
 		d.MarkLost()
 		return
 	case EventPortActive, EventPortDown, EventLIDChange, EventGIDChange, EventPKeyChange, EventManagerChange, EventClientReregister:
-		event.Port = int(element)
+		if event.Port = int(element); event.Port >= 1 && event.Port <= len(d.links) {
+			d.links[event.Port-1].forget()
+		}
 	default:
 		switch object := d.find(driver.Cookie(element)).(type) {
 		case *CQ:

@@ -1,13 +1,12 @@
 package uverbs
 
 import (
-	"cmp"
 	"fmt"
-	"math"
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
+	"sync"
+	"time"
 
 	"github.com/goverbs/goverbs/internal/driver"
 )
@@ -40,120 +39,87 @@ type GID struct {
 // Netdev returns the name of the GID's network interface, or "" if it has none
 // in this network namespace.
 func (g GID) Netdev() string {
-	if iface, err := net.InterfaceByIndex(g.Interface); err == nil {
-		return iface.Name
-	}
-	return ""
+	interfaces, _ := Host{}.system().Interfaces() // Without a list there is no name.
+	owner, _ := g.owner(interfaces)
+	return owner.Name
 }
 
-// GIDs returns the addresses of all ports.
-func (d *Device) GIDs() ([]GID, error) { return produce(d, "query GIDs", d.queryGIDs) }
+// owner finds the interface that has the GID. The index alone does not tell, since each namespace counts its own.
+func (g GID) owner(interfaces []driver.Interface) (driver.Interface, bool) {
+	for _, i := range interfaces {
+		if i.Index == g.Interface && (slices.Contains(i.Addrs, g.Addr) || g.Addr == defaultGID(i.MAC)) {
+			return i, true
+		}
+	}
+	return driver.Interface{}, false
+}
+
+// defaultGID returns the link-local GID that RoCE derives from a MAC address, even where IPv6 is off.
+func defaultGID(mac net.HardwareAddr) netip.Addr {
+	const length, local = 6, 0x02
+	if len(mac) != length {
+		return netip.Addr{}
+	}
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ local, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
+}
+
+// GIDs returns the addresses of all ports, as ibv_query_gid_table does, but only those that the caller's network
+// namespace has. A device that containers share also has the addresses of the others, and of their host.
+func (d *Device) GIDs() ([]GID, error) {
+	return produce(d, "query GIDs", func() ([]GID, error) {
+		all, err := d.queryGIDs()
+		if err != nil {
+			return nil, err
+		}
+		return d.ownGIDs(all)
+	})
+}
+
+// ownership remembers which GIDs are this namespace's, because listing the interfaces takes longer than connecting.
+type ownership struct {
+	mu       sync.Mutex
+	all, own []GID
+	expires  time.Time // An interface can move to another namespace and keep its GIDs.
+}
+
+func (d *Device) ownGIDs(all []GID) ([]GID, error) {
+	const lifetime = time.Second
+	if !slices.ContainsFunc(all, func(g GID) bool { return g.Interface != 0 }) {
+		return all, nil
+	}
+	known := &d.ownership
+	known.mu.Lock()
+	defer known.mu.Unlock()
+	if !slices.Equal(all, known.all) || time.Now().After(known.expires) {
+		interfaces, err := d.host.system().Interfaces()
+		if isShortage(err) {
+			return nil, fmt.Errorf("list the network interfaces: %w", err)
+		}
+		known.all, known.expires = all, time.Now().Add(lifetime)
+		known.own = slices.DeleteFunc(slices.Clone(all), func(g GID) bool {
+			_, owned := g.owner(interfaces)
+			return !owned && g.Interface != 0 && err == nil // A sandbox that forbids the list gets every GID.
+		})
+	}
+	return slices.Clone(known.own), nil
+}
 
 func (d *Device) queryGIDs() ([]GID, error) {
 	entries, err := d.provider.QueryGIDs()
-	var gids []GID
+	return gidsIn(entries), err
+}
+
+func gidsIn(entries []driver.GIDEntry) (gids []GID) {
 	for _, e := range entries {
 		// InfiniBand fills the unassigned entries with the bare subnet prefix.
 		if GIDType(e.Type) != GIDInfiniBand || [8]byte(e.GID[8:]) != [8]byte{} {
 			gids = append(gids, GID{addrOf(e.GID), int(e.Port), e.Index, GIDType(e.Type), e.IfIndex})
 		}
 	}
-	return gids, err
+	return gids
 }
 
 func addrOf(gid [16]byte) netip.Addr { return netip.AddrFrom16(gid).Unmap() }
 
 // plain gives an address the form that GIDs have.
 func plain(a netip.Addr) netip.Addr { return a.Unmap().WithZone("") }
-
-// A sourceWish narrows the choice of a source address. Each part may be absent.
-type sourceWish struct {
-	port  int
-	addr  netip.Addr
-	index Optional[int]
-	peer  netip.Addr
-}
-
-func (w sourceWish) admits(g GID) bool {
-	return (w.port == 0 || g.Port == w.port) &&
-		(!w.addr.IsValid() || g.Addr == plain(w.addr)) &&
-		g.Index == w.index.Or(g.Index) &&
-		(!w.peer.IsValid() || g.Type == GIDInfiniBand || g.Addr.Is4() == plain(w.peer).Is4())
-}
-
-// filter returns the GIDs that the wish admits and that a path can name, which
-// has eight bits for the index where rxe's table has ten.
-func (w sourceWish) filter(all []GID) ([]GID, error) {
-	admitted := slices.DeleteFunc(slices.Clone(all), func(g GID) bool { return !w.admits(g) })
-	if len(admitted) == 0 {
-		return nil, faultf(ErrUnreachable, "the device has no address that %s; it has %s", w, listGIDs(all))
-	}
-	first := admitted[0]
-	if admitted = slices.DeleteFunc(admitted, func(g GID) bool { return g.Index > math.MaxUint8 }); len(admitted) == 0 {
-		return nil, faultf(ErrNotSupported, "the address %s has GID index %d, and the kernel sends only from the first 256", first.Addr, first.Index)
-	}
-	return admitted, nil
-}
-
-func (w sourceWish) String() string {
-	var parts []string
-	if w.port != 0 {
-		parts = append(parts, fmt.Sprintf("is on port %d", w.port))
-	}
-	if w.addr.IsValid() {
-		parts = append(parts, "is "+w.addr.String())
-	}
-	if index, ok := w.index.Get(); ok {
-		parts = append(parts, fmt.Sprintf("has index %d", index))
-	}
-	if w.peer.IsValid() {
-		parts = append(parts, "is of the same IP version as the peer "+w.peer.String())
-	}
-	return cmp.Or(strings.Join(parts, " and "), "is usable")
-}
-
-// chooseSource picks the best GID that the wish admits. Index 0 is seldom
-// that: on Ethernet it is link-local.
-func (d *Device) chooseSource(w sourceWish) (GID, error) {
-	all, err := d.queryGIDs()
-	if err != nil {
-		return GID{}, err
-	}
-	admitted, err := w.filter(all)
-	if err != nil {
-		return GID{}, err
-	}
-	var routed netip.Addr
-	if w.peer.IsValid() && slices.ContainsFunc(admitted, func(g GID) bool { return g.Addr != admitted[0].Addr }) {
-		routed, _ = d.host.system().RouteSource(w.peer) // without a route, the other preferences decide
-	}
-	return bestSource(admitted, routed, plain(w.peer)), nil
-}
-
-// bestSource prefers the address that the route gives, one of the peer's scope,
-// RoCE v2 and IPv4, in that order.
-func bestSource(gids []GID, routed, peer netip.Addr) GID {
-	score := func(g GID) (points int) {
-		for _, good := range []bool{
-			g.Addr == routed,
-			g.Type == GIDInfiniBand || g.Addr.IsLinkLocalUnicast() == peer.IsLinkLocalUnicast(),
-			g.Type != GIDRoCEv1,
-			g.Addr.Is4(),
-		} {
-			points <<= 1
-			if good {
-				points++
-			}
-		}
-		return points
-	}
-	return slices.MaxFunc(gids, func(a, b GID) int { return cmp.Compare(score(a), score(b)) })
-}
-
-func listGIDs(gids []GID) string {
-	parts := make([]string, len(gids))
-	for i, g := range gids {
-		parts[i] = fmt.Sprintf("%s (port %d, index %d)", g.Addr, g.Port, g.Index)
-	}
-	return cmp.Or(strings.Join(parts, ", "), "none: bring its network interface up and give it an IP address")
-}

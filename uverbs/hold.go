@@ -2,6 +2,7 @@ package uverbs
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"runtime/metrics"
 	"sync"
@@ -42,14 +43,32 @@ type eventReader struct {
 	runnable [1]metrics.Sample
 }
 
-func newEventReader(d *Device) (*eventReader, error) {
+// A lazyReader is made by the first CQ that wants events, so a program that only polls needs no completion channel.
+type lazyReader struct {
+	mu      sync.Mutex
+	reader  *eventReader
+	refused bool // by a sandbox
+}
+
+// eventReader returns nil if the device or a sandbox allows no events. The caller has entered the device.
+func (d *Device) eventReader() (*eventReader, error) {
+	lazy := &d.completionEvents
+	lazy.mu.Lock()
+	defer lazy.mu.Unlock()
+	if lazy.reader != nil || lazy.refused || !d.Features().Has(FeatureCQEvents) {
+		return lazy.reader, nil
+	}
 	channel, err := d.provider.OpenCompletionChannel()
-	if err != nil {
+	if lazy.refused = errors.Is(err, errors.ErrUnsupported); lazy.refused {
+		return nil, nil //nolint:nilnil // Its CQs are polled.
+	} else if err != nil {
 		return nil, err
 	}
 	r := &eventReader{dev: d, channel: channel}
 	r.runnable[0].Name = "/sched/goroutines/runnable:goroutines"
 	metrics.Read(r.runnable[:]) // the first call allocates
+	lazy.reader = r
+	d.readers.Go(r.serve)
 	return r, nil
 }
 

@@ -1,6 +1,8 @@
 package uverbs
 
 import (
+	"fmt"
+
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
 )
@@ -97,7 +99,7 @@ func (l Local) check(pd *PD, needs Access) error {
 	case owner == nil:
 		return faultf(ErrClosed, "the buffer's MR %#x is closed, or was re-registered after the section was taken", r.lkey)
 	case owner != pd:
-		return faultf(ErrInvalid, "the buffer's MR %#x belongs to %s, not to %s", r.lkey, owner, pd)
+		return foreign(fmt.Sprintf("the buffer's MR %#x", r.lkey), owner, pd)
 	case r.access&needs != needs:
 		return faultf(ErrInvalid, "the buffer's MR %#x was registered without Access%s", r.lkey, needs&^r.access)
 	}

@@ -15,17 +15,26 @@ import (
 // A move to [StateReset] discards requests and completions as [QP.Close] does,
 // and waits for a batch that is open.
 func (qp *QP) Modify(attr QPAttr) error {
-	return qp.change("modify", attr.State == Set(StateReset), func() error { return qp.modify(&attr, false) })
+	return qp.change("modify", attr.State == Set(StateReset), func() error { return qp.modify(&attr) })
 }
 
 // Reset discards the QP's requests, completions and connection as [QP.Close]
 // does, and leaves it as it was new, with a new [Endpoint].
 func (qp *QP) Reset() error {
 	return qp.change("reset", true, func() error {
-		if err := qp.modify(&QPAttr{State: Set(StateReset)}, false); err != nil {
+		if err := qp.modify(&QPAttr{State: Set(StateReset)}); err != nil {
 			return err
 		}
-		return qp.initialize()
+		c := &qp.config
+		port, err := qp.object.dev.knownPort(c.Port)
+		if err != nil {
+			return err
+		}
+		index, _, err := qp.object.dev.choosePKey(port, c.PKey, 0) // The partition table may have changed.
+		if err != nil {
+			return err
+		}
+		return qp.initialize(index)
 	})
 }
 
@@ -47,15 +56,14 @@ func (qp *QP) change(op string, resets bool, f func() error) error {
 	})
 }
 
-func (qp *QP) initialize() error {
+func (qp *QP) initialize(pkeyIndex int) error {
 	c := &qp.config
-	return qp.modify(&QPAttr{State: Set(StateInit), Port: Set(c.Port), PKeyIndex: Set(c.PKeyIndex), QKey: c.QKey, Access: c.Access}, true)
+	return qp.advance(&QPAttr{State: Set(StateInit), Port: Set(c.Port), PKeyIndex: Set(pkeyIndex), QKey: c.QKey, Access: c.Access}, 0)
 }
 
-// modify makes one transition. With trim, attr may hold more than it needs.
-func (qp *QP) modify(attr *QPAttr, trim bool) error {
-	d := qp.object.dev
-	k, err := d.encode(attr)
+// modify makes one transition, from whatever state the QP is in.
+func (qp *QP) modify(attr *QPAttr) error {
+	k, err := qp.object.dev.encode(attr)
 	if err != nil {
 		return err
 	}
@@ -63,10 +71,24 @@ func (qp *QP) modify(attr *QPAttr, trim bool) error {
 	if to, ok := attr.State.Get(); from >= StateRTR && (!ok || to != StateReset && to != StateError) {
 		from = qp.currentState()
 	}
-	to := attr.State.Or(from)
-	if step, _ := transports[qp.config.Type].steps.between(from, to); trim {
-		k.Mask &= step.needs | step.allows&driver.MaskPath
+	qp.announced = Optional[Port]{} // The MTU is checked against the port as it is now.
+	return qp.move(from, attr, k)
+}
+
+// advance takes the next step toward RTS. Of attr it uses what the step needs, and what it allows of those in asked.
+func (qp *QP) advance(attr *QPAttr, asked driver.QPMask) error {
+	k, err := qp.object.dev.encode(attr)
+	if err != nil {
+		return err
 	}
+	from := qp.knownState()
+	step, _ := transports[qp.config.Type].steps.between(from, attr.State.value)
+	k.Mask &= step.needs | step.allows&(asked|driver.MaskPath)
+	return qp.move(from, attr, k)
+}
+
+func (qp *QP) move(from QPState, attr *QPAttr, k driver.QPAttr) error {
+	to := attr.State.Or(from)
 	if err := checkTransition(qp.config.Type, from, to, k.Mask); err != nil {
 		return err
 	}
@@ -107,7 +129,7 @@ func (qp *QP) observe(state QPState) {
 func (qp *QP) encodeRoute(attr *QPAttr, k *driver.QPAttr) (source GID, err error) {
 	d, number := qp.object.dev, attr.Port.Or(qp.port)
 	if k.Mask&driver.MaskMTU != 0 {
-		port, err := d.queryPort(number)
+		port, err := qp.portState(number)
 		if err != nil {
 			return source, err
 		}
@@ -123,20 +145,29 @@ func (qp *QP) encodeRoute(attr *QPAttr, k *driver.QPAttr) (source GID, err error
 		return source, faultf(ErrInvalid, "the path leaves from port %d, and the QP is on port %d", path.Port, number)
 	}
 	path.Port = number
-	if own, ok := qp.fixedSource(); ok && !path.Source.IsValid() && !path.GIDIndex.present {
-		path.Source, path.GIDIndex = own.Addr, Set(own.Index)
-	}
-	k.Path, source, err = d.resolve(path)
+	k.Path, source, err = d.resolve(path, qp.ownSource())
 	return source, err
 }
 
-// fixedSource returns the QP's own address, if the config or an Endpoint that
-// was handed out has settled it.
-func (qp *QP) fixedSource() (GID, bool) {
-	if index, ok := qp.config.GIDIndex.Get(); ok && !qp.source.present {
-		return GID{Addr: qp.config.Source, Port: qp.config.Port, Index: index}, true
+// portState returns the port as the peer was told of it, or else as it is.
+func (qp *QP) portState(number int) (Port, error) {
+	if port, ok := qp.announced.Get(); ok && port.Number == number {
+		return port, nil
 	}
-	return qp.source.Get()
+	return qp.object.dev.knownPort(number)
+}
+
+// ownSource returns what the config, or an Endpoint that was handed out, has settled of the QP's own address.
+func (qp *QP) ownSource() sourceWish {
+	wish := qp.wish
+	if source, ok := qp.source.Get(); ok {
+		wish = sourceWish{addr: source.Addr, kind: Set(source.Type)}
+		if source.Index == qp.wish.index.Or(-1) {
+			wish.index = qp.wish.index
+		}
+	}
+	wish.port = qp.port
+	return wish
 }
 
 // transition sends a checked change, under the locks that the provider needs.
@@ -178,7 +209,7 @@ func explainModify(err error, attr *QPAttr, source GID) error {
 // record remembers what Endpoint and the data path need of a change.
 func (qp *QP) record(k *driver.QPAttr, source GID) {
 	if k.MovesTo(driver.StateReset) {
-		qp.psn, qp.source = randomPSN(), Optional[GID]{}
+		qp.psn, qp.source, qp.announced = randomPSN(), Optional[GID]{}, Optional[Port]{}
 		qp.noReads.Store(false)
 		qp.lastReceive.Store(false)
 	}
@@ -227,7 +258,7 @@ func (qp *QP) Drain(ctx context.Context) (cs []Completion, err error) {
 		if qp.knownState() == StateReset {
 			return nil
 		}
-		return qp.modify(&QPAttr{State: Set(StateError)}, false)
+		return qp.modify(&QPAttr{State: Set(StateError)})
 	})
 	for pause := 20 * time.Microsecond; err == nil; pause = min(2*pause, longestPause) {
 		var done bool

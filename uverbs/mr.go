@@ -106,8 +106,9 @@ func (pd *PD) CreateMR(cfg MRConfig) (*MR, error) {
 		}
 		registered, err := d.provider.RegisterMR(spec)
 		if err != nil {
+			err = d.explainCreate(d.explainRegister(d.explainOrdering(err, spec), spec), rankMR)
 			d.host.system().Unmap(mapping)
-			return nil, d.explainRegister(err, spec)
+			return nil, err
 		}
 		mr := pd.newMR(registered, spec)
 		mr.mapping, mr.fresh = mapping, cfg.FreshIOVA

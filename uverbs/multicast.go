@@ -74,7 +74,7 @@ func (qp *QP) joinIP(group netip.Addr) (member membership, err error) {
 	if d.links[qp.port-1].layer != LinkEthernet {
 		return member, nil
 	}
-	source, err := d.chooseSource(sourceWish{port: qp.port, addr: qp.config.Source})
+	source, err := d.chooseSource(qp.ownSource())
 	if err != nil {
 		return nil, err
 	}

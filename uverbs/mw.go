@@ -46,7 +46,7 @@ func (pd *PD) AllocMW(kind MWType) (*MW, error) {
 		}
 		made, err := d.provider.AllocMW(pd.handle, driver.MWType(kind))
 		if err != nil {
-			return nil, err
+			return nil, d.explainCreate(err, rankMW)
 		}
 		mw := &MW{handle: made, kind: kind}
 		mw.key.Store(made.RKey())
@@ -121,7 +121,7 @@ func (s *sender) checkBind(mw *MW, section Local, access Access) error {
 	case owner == nil:
 		return mw.object.closedFault()
 	case owner != s.pd:
-		return faultf(ErrInvalid, "%s belongs to %s, not to %s", mw, owner, s.pd)
+		return foreign(mw.String(), owner, s.pd)
 	case access&^allowed != 0:
 		return faultf(ErrInvalid, "the access %s does not apply to a window of type %d", access&^allowed, mw.kind)
 	case mw.kind == MWType2 && section.length == 0:

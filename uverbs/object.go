@@ -159,7 +159,7 @@ func produce[T any](d *Device, op string, f func() (T, error), objects ...*objec
 	}, objects...)
 	if err != nil {
 		var none T
-		return none, failure(op, d, err)
+		return none, failure(op, d, d.explainQuota(err))
 	}
 	return result, nil
 }

@@ -18,7 +18,7 @@ func (d *Device) AllocPD() (*PD, error) {
 	return produce(d, "allocate PD", func() (*PD, error) {
 		handle, err := d.provider.AllocPD()
 		if err != nil {
-			return nil, err
+			return nil, d.explainCreate(err, rankPD)
 		}
 		pd := &PD{handle: handle}
 		pd.object = d.newObject(pd, rankPD)

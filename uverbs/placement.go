@@ -132,6 +132,20 @@ func (d *Device) explainRegister(err error, spec driver.MRSpec) error {
 	return d.explainMemlock(err, spec.Length, 2*uint64(os.Getpagesize()))
 }
 
+// explainOrdering tries whether the device would take the memory with relaxed ordering. Some mlx5 firmware takes no other.
+func (d *Device) explainOrdering(err error, spec driver.MRSpec) error {
+	if !errors.Is(err, syscall.EOPNOTSUPP) || spec.Access&driver.AccessRelaxedOrdering != 0 {
+		return err
+	}
+	spec.Access |= driver.AccessRelaxedOrdering
+	trial, failed := d.provider.RegisterMR(spec)
+	if failed != nil {
+		return err
+	}
+	return errors.Join(trial.Destroy(), explainf(ErrNotSupported, err,
+		"the device takes this memory only with AccessRelaxedOrdering; add that, unless a peer watches the memory for the end of a write"))
+}
+
 // explainMemlock blames the limit on locked memory for err, if pinning so many
 // bytes, plus at most slack, can have exceeded it.
 func (d *Device) explainMemlock(err error, asked, slack uint64) error {

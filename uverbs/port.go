@@ -1,6 +1,10 @@
 package uverbs
 
-import "github.com/goverbs/goverbs/internal/driver"
+import (
+	"sync"
+
+	"github.com/goverbs/goverbs/internal/driver"
+)
 
 // A PortState says whether a port can carry traffic.
 type PortState uint8
@@ -52,27 +56,70 @@ type Port struct {
 	GIDTableSize, PKeyTableSize int
 }
 
-// A link holds what never changes about a port.
+// A link is what the device keeps of a port.
 type link struct {
 	layer      LinkLayer
-	globalOnly bool // every path needs a GID
+	globalOnly bool // Every path needs a GID.
+	rawOnly    bool // It is on Ethernet with RoCE turned off, as in switchdev mode.
+
+	// An InfiniBand port changes only with an event, and asking for its state costs several commands to the firmware.
+	mu    sync.Mutex
+	known Optional[Port]
+	pkeys []PKey // the start of the partition table
+}
+
+// forget follows an event of the port.
+func (l *link) forget() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.known, l.pkeys = Optional[Port]{}, nil
 }
 
 func (d *Device) learnLinks() error {
-	for number := 1; number <= d.attr.Ports; number++ {
-		attr, err := d.provider.QueryPort(uint8(number))
+	d.links = make([]link, d.attr.Ports)
+	connects := false
+	for i := range d.links {
+		attr, err := d.provider.QueryPort(uint8(i + 1))
 		if err != nil {
 			return err
 		}
-		layer := LinkLayer(attr.LinkLayer)
-		d.links = append(d.links, link{layer, layer != LinkInfiniBand || attr.GRHRequired})
+		l := &d.links[i]
+		l.layer = LinkLayer(attr.LinkLayer)
+		l.globalOnly = l.layer != LinkInfiniBand || attr.GRHRequired
+		l.rawOnly = l.layer == LinkEthernet && attr.GIDTableSize == 0
+		connects = connects || !l.rawOnly
+	}
+	if !connects {
+		d.traits.Features &^= driver.Features(featuresOfRDMA)
 	}
 	return nil
 }
 
-// Port describes the port of that number. Ports count from 1.
+// featuresOfRDMA are those that a device with raw packet QPs alone cannot use.
+const featuresOfRDMA = FeatureRC | FeatureUC | FeatureUD | FeatureSRD | FeatureXRC | FeatureDC | FeatureRead |
+	FeatureWrite | FeatureAtomics | FeatureAtomicWrite | FeatureFlush | FeatureWindows | FeatureMulticast | FeatureSRQ
+
+// Port describes the port of that number, as ibv_query_port does. Ports count from 1.
 func (d *Device) Port(number int) (Port, error) {
 	return produce(d, "query port", func() (Port, error) { return d.queryPort(number) })
+}
+
+// knownPort is queryPort that may answer from memory.
+func (d *Device) knownPort(number int) (Port, error) {
+	if number < 1 || number > len(d.links) || d.links[number-1].layer != LinkInfiniBand {
+		return d.queryPort(number)
+	}
+	l := &d.links[number-1]
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if port, ok := l.known.Get(); ok {
+		return port, nil
+	}
+	port, err := d.queryPort(number)
+	if err == nil && port.State == PortActive {
+		l.known = Set(port)
+	}
+	return port, err
 }
 
 func (d *Device) queryPort(number int) (Port, error) {
@@ -88,38 +135,47 @@ func (d *Device) queryPort(number int) (Port, error) {
 	}, err
 }
 
-// activePort returns the first active port, or else port 1.
-func (d *Device) activePort() (number int, active bool) {
-	for number := 1; number <= d.attr.Ports; number++ {
-		if p, err := d.queryPort(number); err == nil && p.State == PortActive {
-			return number, true
+// A fitness says how likely a port is to reach a peer.
+type fitness uint8
+
+const (
+	portInactive   fitness = iota
+	portIsolated           // It has no RDMA, or no address in this network namespace.
+	portRestricted         // It has only a link-local address, or is a limited member of every partition.
+	portReady
+)
+
+func (d *Device) fitness(number int) fitness {
+	port, err := d.knownPort(number)
+	if err != nil || port.State != PortActive {
+		return portInactive
+	}
+	source, err := d.chooseSource(sourceWish{port: number})
+	_, pkey := d.defaultPKey(port)
+	switch {
+	case err != nil:
+		return portIsolated
+	case port.LinkLayer == LinkEthernet && source.Addr.IsLinkLocalUnicast(), !pkey.isFull():
+		return portRestricted
+	}
+	return portReady
+}
+
+// bestPort returns the first of the fittest ports.
+func (d *Device) bestPort() (best int, most fitness) {
+	best = 1
+	for number := 1; number <= d.attr.Ports && most < portReady; number++ {
+		if fit := d.fitness(number); fit > most {
+			best, most = number, fit
 		}
 	}
-	return 1, false
+	return best, most
 }
 
 func (d *Device) defaultPort() int {
 	if d.attr.Ports == 1 {
 		return 1
 	}
-	number, _ := d.activePort()
+	number, _ := d.bestPort()
 	return number
-}
-
-// A PKey is an InfiniBand partition key. Its top bit marks full membership.
-type PKey uint16
-
-// PKeys returns a port's partition table. A key's position is its
-// [QPConfig.PKeyIndex].
-func (d *Device) PKeys(port int) ([]PKey, error) {
-	return produce(d, "query P_Keys", func() ([]PKey, error) {
-		p, err := d.queryPort(port)
-		keys := make([]PKey, p.PKeyTableSize)
-		for i := 0; err == nil && i < len(keys); i++ {
-			var key uint16
-			key, err = d.provider.QueryPKey(uint8(port), i)
-			keys[i] = PKey(key)
-		}
-		return keys, err
-	})
 }

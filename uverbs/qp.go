@@ -20,8 +20,9 @@ type QP struct {
 	receiver receiver
 
 	object object
-	pd     *PD      // nil for XRCRecv
-	config QPConfig // with defaults filled in
+	pd     *PD        // nil for XRCRecv
+	config QPConfig   // with defaults filled in
+	wish   sourceWish // what the config asked for
 	handle driver.QP
 	number atomic.Uint32
 	state  atomic.Uint32 // the last QPState known; the device can leave it by itself
@@ -29,13 +30,14 @@ type QP struct {
 	noReads     atomic.Bool // MaxReads is zero
 	lastReceive atomic.Bool // EventQPLastReceive has come
 
-	mu       sync.Mutex // orders changes of state, and guards the rest
-	attached bool
-	port     int
-	psn      uint32
-	qkey     uint32
-	source   Optional[GID] // once it has been chosen
-	groups   map[driver.Group]membership
+	mu        sync.Mutex // orders changes of state, and guards the rest
+	attached  bool
+	port      int
+	psn       uint32
+	qkey      uint32
+	source    Optional[GID]  // once it has been chosen
+	announced Optional[Port] // as the latest Endpoint found it
+	groups    map[driver.Group]membership
 }
 
 // CreateQP creates a queue pair in [StateInit], where it takes receives.
@@ -63,18 +65,21 @@ func (d *Device) createQP(cfg QPConfig, pd *PD, domain *XRCDomain) (*QP, error) 
 		parents = append(parents, &cfg.SRQ.object)
 	}
 	return produce(d, "create QP", func() (*QP, error) {
+		wish := sourceWish{addr: cfg.Source, index: cfg.GIDIndex}
 		port, err := d.settle(&cfg)
 		if err != nil {
 			return nil, err
 		}
 		qp := d.newQP(cfg, pd)
+		qp.wish = wish
 		if err := qp.create(qp.spec(port, domain)); err != nil {
 			return nil, err
 		}
+		cfg.book(1)
 		port.MTU = cfg.MTU // the limit of a datagram
 		qp.sender.init(qp, port)
 		qp.receiver.init(qp, pd, qp.handle.RecvQueue(), cfg.RecvDepth, cfg.MaxRecvSGE)
-		if err := qp.initialize(); err != nil {
+		if err := qp.initialize(cfg.PKeyIndex); err != nil {
 			return nil, errors.Join(err, qp.destroy())
 		}
 		qp.object.adopt(parents...)
@@ -127,7 +132,7 @@ func (qp *QP) create(spec driver.QPSpec) (err error) {
 	case errors.Is(err, syscall.EPERM) && qp.config.Type == RawPacket:
 		return explainf(err, err, "a RawPacket QP needs the capability CAP_NET_RAW; run as root or grant it with `setcap cap_net_raw+ep`")
 	case err != nil:
-		return d.explainRings(err, qp.config.SendDepth+qp.config.RecvDepth)
+		return d.explainCreate(d.explainRings(err, qp.config.SendDepth+qp.config.RecvDepth), rankQP)
 	}
 	if ring, ok := qp.handle.SendQueue().(llq.Sender); ok {
 		ring.Stage(&qp.sender.staging)
@@ -231,6 +236,7 @@ func (qp *QP) destroy() error {
 	}
 	qp.handle.Release()
 	qp.sender.release()
+	qp.config.book(-1)
 	return nil
 }
 

@@ -2,7 +2,6 @@ package uverbs
 
 import (
 	"cmp"
-	"math"
 	"net/netip"
 
 	"github.com/goverbs/goverbs/internal/ibta"
@@ -41,12 +40,13 @@ type QPConfig struct {
 	MaxInline  int // bytes of one inline request; 64 if zero
 
 	// Port is the port to use. If zero, it is that of Source, or else the
-	// first active one. [RouteTo] finds Port and Source for a peer.
+	// one that [Open] would prefer. [RouteTo] finds Port and Source for a peer.
 	Port int
 
 	// Source or GIDIndex fix the QP's own address. Otherwise Connect chooses
 	// it by the route to the peer, unless Endpoint came first and took the
-	// port's best address: RoCE v2, not link-local, IPv4.
+	// port's best address in this network namespace: RoCE v2, not link-local, IPv4.
+	// A Source is looked up anew for each connection, since its index can change.
 	Source   netip.Addr
 	GIDIndex Optional[int]
 
@@ -54,6 +54,10 @@ type QPConfig struct {
 	// QPs agree on the smaller of theirs.
 	MTU int
 
+	// PKey or PKeyIndex choose an InfiniBand partition. With neither, the QP is
+	// in the first of which the port is a full member. [QP.Config] then has
+	// that PKeyIndex, and no PKey.
+	PKey      PKey
 	PKeyIndex int
 
 	// QKey is what datagrams to this QP must carry; [DefaultQKey] if absent.
@@ -81,6 +85,9 @@ func (d *Device) settle(c *QPConfig) (Port, error) {
 		return Port{}, faultf(ErrInvalid, "%s is unknown", c.Type)
 	}
 	if err := d.require(transports[c.Type].feature); err != nil {
+		if d.links[0].rawOnly {
+			err = faultf(err, "%v, because RoCE is off on it; see its devlink parameter enable_roce, and its eswitch mode", err)
+		}
 		return Port{}, err
 	}
 	if err := cmp.Or(c.settleQueues(), d.settleSizes(c), d.settleRights(c)); err != nil {
@@ -122,7 +129,7 @@ func (d *Device) settleSizes(c *QPConfig) error {
 		c.RecvDepth, c.MaxRecvSGE = 0, 0
 	} else {
 		recvErr = cmp.Or(
-			sized("RecvDepth", &c.RecvDepth, defaultQPDepth, a.MaxQPDepth),
+			sized("RecvDepth", &c.RecvDepth, defaultQPDepth, a.MaxRecvDepth),
 			sized("MaxRecvSGE", &c.MaxRecvSGE, 1, a.MaxSGE))
 	}
 	return cmp.Or(sendErr, recvErr, d.checkTSOHeader(c))
@@ -160,7 +167,7 @@ func (d *Device) settlePort(c *QPConfig) (Port, error) {
 	} else if c.Port == 0 {
 		c.Port = d.defaultPort()
 	}
-	port, err := d.queryPort(c.Port)
+	port, err := d.knownPort(c.Port)
 	if err != nil {
 		return port, err
 	}
@@ -172,7 +179,8 @@ func (d *Device) settlePort(c *QPConfig) (Port, error) {
 	} else if _, err := encodeMTU(c.MTU, port); err != nil {
 		return port, err
 	}
-	return port, inRange("PKeyIndex", c.PKeyIndex, 0, min(max(port.PKeyTableSize-1, 0), math.MaxUint16))
+	c.PKeyIndex, c.PKey, err = d.choosePKey(port, c.PKey, c.PKeyIndex)
+	return port, err
 }
 
 func encodeMTU(bytes int, port Port) (ibta.MTUCode, error) {

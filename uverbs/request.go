@@ -231,6 +231,6 @@ func (s *sender) checkDest(to *Dest) error {
 	case nil:
 		return to.AH.object.closedFault()
 	default:
-		return faultf(ErrInvalid, "%s belongs to %s, not to %s", to.AH, owner, s.pd)
+		return foreign(to.AH.String(), owner, s.pd)
 	}
 }

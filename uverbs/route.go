@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 // A Route is the local end of the way to a peer: open Device, and put Port and
@@ -25,7 +27,7 @@ func (h Host) RouteTo(peer netip.Addr) (Route, error) {
 }
 
 func (h Host) findRoute(peer netip.Addr) (Route, error) {
-	infos, err := h.Devices()
+	nodes, err := h.system().Nodes()
 	if err != nil {
 		return Route{}, err
 	}
@@ -37,10 +39,10 @@ func (h Host) findRoute(peer netip.Addr) (Route, error) {
 		return Route{}, explainf(ErrUnreachable, err, "the routing table has no route to it")
 	}
 	var skipped []error
-	for _, info := range infos {
-		gids, err := h.gidsOf(info.Name)
+	for _, node := range nodes {
+		gids, err := h.gidsOf(node)
 		if i := slices.IndexFunc(gids, func(g GID) bool { return g.Addr == source }); i >= 0 {
-			return Route{info.Name, gids[i].Port, source}, nil
+			return Route{node.Name, gids[i].Port, source}, nil
 		}
 		skipped = append(skipped, err)
 	}
@@ -48,9 +50,12 @@ func (h Host) findRoute(peer netip.Addr) (Route, error) {
 	return Route{}, errors.Join(cause, errors.Join(skipped...))
 }
 
-func (h Host) gidsOf(device string) ([]GID, error) {
-	d, err := h.Open(device)
-	if err != nil {
+func (h Host) gidsOf(node driver.Node) ([]GID, error) {
+	d, err := h.openNode(node)
+	if errors.Is(err, ErrExhausted) { // A control group may allow one handle, which the caller has.
+		entries, err := h.system().GIDs(node)
+		return gidsIn(entries), err
+	} else if err != nil {
 		return nil, err
 	}
 	gids, err := d.GIDs()

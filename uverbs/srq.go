@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
 )
@@ -28,6 +29,7 @@ type SRQ struct {
 	object   object
 	handle   driver.SRQ
 	cq       *CQ // of an XRC SRQ
+	depth    atomic.Int64
 
 	mu        sync.Mutex
 	discarded []uint64
@@ -46,10 +48,14 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (*SRQ, error) {
 		srq := &SRQ{cq: cfg.CQ}
 		srq.object = d.newObject(srq, rankSRQ)
 		if err := srq.create(pd, &cfg); err != nil {
-			return nil, d.explainRings(err, cfg.Depth)
+			return nil, d.explainCreate(d.explainRings(err, cfg.Depth), rankSRQ)
 		}
 		srq.receiver.init(srq, pd, srq.handle, cfg.Depth, cfg.MaxSGE)
 		srq.receiver.open.Store(true)
+		srq.depth.Store(int64(cfg.Depth))
+		if srq.cq != nil {
+			srq.cq.book(1, 0, srq)
+		}
 		srq.object.adopt(parents...)
 		return srq, nil
 	}, parents...)
@@ -132,6 +138,7 @@ func (srq *SRQ) Resize(depth int) error {
 			return err
 		}
 		r.depth, r.full = depth, nil
+		srq.depth.Store(int64(depth))
 		return nil
 	})
 }
@@ -190,6 +197,7 @@ func (srq *SRQ) destroy() error {
 		srq.cq.setAside()
 		srq.handle.Detach()
 		unlock()
+		srq.cq.book(-1, 0, srq)
 	}
 	srq.handle.Release()
 	return nil

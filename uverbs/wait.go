@@ -73,7 +73,7 @@ func (cq *CQ) WaitSolicited(ctx context.Context, cs []Completion) (int, error) {
 		return 0, failure("wait", cq, err)
 	}
 	if cq.timer == nil {
-		cq.dev.completionEvents.deliverAll() // an event left from an earlier wait would end this one
+		cq.events.deliverAll() // an event left from an earlier wait would end this one
 	}
 	return cq.sleep(ctx, cs, armedForSolicited)
 }
@@ -109,7 +109,7 @@ func (cq *CQ) sleep(ctx context.Context, cs []Completion, level arming) (int, er
 
 func (cq *CQ) catchUp() {
 	if cq.timer == nil {
-		cq.dev.completionEvents.catchUp()
+		cq.events.catchUp()
 	}
 }
 
@@ -117,7 +117,7 @@ func (cq *CQ) await(ctx context.Context, wakeup chan struct{}, level arming) err
 	if cq.timer != nil {
 		return park(ctx, wakeup)
 	}
-	return cq.dev.completionEvents.await(ctx, cq, wakeup, level == armedForAny)
+	return cq.events.await(ctx, cq, wakeup, level == armedForAny)
 }
 
 func park(ctx context.Context, wakeup chan struct{}) error {
@@ -135,7 +135,7 @@ func park(ctx context.Context, wakeup chan struct{}) error {
 func (cq *CQ) Ready() <-chan struct{} {
 	w := &cq.waiters
 	if cq.timer == nil && !w.selected.Load() && !w.selected.Swap(true) {
-		cq.dev.completionEvents.change(1, false) // for good: nothing tells when a select ends
+		cq.events.change(1, false) // for good: nothing tells when a select ends
 	}
 	select {
 	case <-w.ready: // stale; the look below replaces it

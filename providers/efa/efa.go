@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"syscall"
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
@@ -66,6 +67,7 @@ func open(k *kernel.Context) (driver.Device, error) {
 
 // narrow lowers what the kernel reports to what a 64-byte descriptor and its ring can hold.
 func (d *device) narrow(info *driver.Info, mtu int) {
+	info.MaxRecvDepth = int(d.maxRecvBuffers())
 	info.MaxQPDepth = min(info.MaxQPDepth, int(d.maxSendDepth()))
 	info.MaxCQDepth = int(floorPowerOfTwo(uint32(info.MaxCQDepth)))
 	info.MaxSGE = min(info.MaxSGE, abi.EFATXDescNumBufs)
@@ -78,7 +80,10 @@ func (d *device) narrow(info *driver.Info, mtu int) {
 	info.MaxSendSize, info.MaxQPNumber = mtu, math.MaxUint16
 	info.MaxRDMASize = int(min(d.limits.MaxRDMASize, math.MaxInt32))
 	info.PinnedRings = false // The kernel allocates them.
-	info.Features = driver.FeatureUD | driver.FeatureSRD | driver.FeatureDMABuf
+	info.Features = driver.FeatureUD | driver.FeatureSRD
+	if d.Kernel.CanRegisterDMABuf() {
+		info.Features |= driver.FeatureDMABuf
+	}
 	for capability, feature := range map[uint32]driver.Features{
 		abi.EFAQueryDeviceCapsRDMARead:        driver.FeatureRead,
 		abi.EFAQueryDeviceCapsRDMAWrite:       driver.FeatureWrite,
@@ -95,6 +100,8 @@ func (d *device) has(capability uint32) bool { return d.limits.DeviceCaps&capabi
 func (d *device) maxSendDepth() uint32 {
 	return floorPowerOfTwo(min(d.limits.MaxSQWR, d.context.MaxLLQSize/sendDescriptorSize, maxDepth))
 }
+
+func (d *device) maxRecvBuffers() uint32 { return floorPowerOfTwo(min(d.limits.MaxRQWR, maxDepth)) }
 
 func (d *device) AllocPD() (driver.PD, error) {
 	return d.Kernel.AllocPD(kernel.Payload{Out: kernel.Bytes(&abi.EFAAllocPDResp{})})
@@ -117,7 +124,10 @@ func (d *device) CreateAH(pd driver.PD, path driver.Path, _ driver.LinkLayer) (d
 	}
 	var resp abi.EFACreateAHResp
 	made, err := d.Kernel.CreateAH(pd, path, kernel.Payload{Out: kernel.Bytes(&resp)})
-	if err != nil {
+	if errors.Is(err, syscall.EINVAL) {
+		return nil, fmt.Errorf("the adapter knows no EFA with that GID; the peer must be in the same availability zone: %w (%w)",
+			driver.ErrInvalid, err)
+	} else if err != nil {
 		return nil, err
 	}
 	return &addressHandle{AH: made, number: resp.EFAAddressHandle}, nil

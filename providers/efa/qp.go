@@ -38,7 +38,7 @@ func (d *device) measure(c driver.QPCap) (g geometry, err error) {
 	if c.MaxSendWR > d.maxSendDepth() {
 		return g, invalid("a send depth of %d is above the device's limit of %d", c.MaxSendWR, d.maxSendDepth())
 	}
-	buffers, limit := uint64(c.MaxRecvWR)*uint64(max(c.MaxRecvSGE, 1)), floorPowerOfTwo(min(d.limits.MaxRQWR, maxDepth))
+	buffers, limit := uint64(c.MaxRecvWR)*uint64(max(c.MaxRecvSGE, 1)), d.maxRecvBuffers()
 	if buffers > uint64(limit) {
 		return g, invalid("%d receives of %d buffers each are above the device's limit of %d buffers in a queue",
 			c.MaxRecvWR, c.MaxRecvSGE, limit)

@@ -119,15 +119,18 @@ func (d *device) query(context kernel.ContextInfo) error {
 
 func (d *device) features(attr *kernel.DeviceAttr) driver.Features {
 	const (
-		// The kernel does not announce DC, CQ resize or dma-buf. Where
+		// The kernel does not announce DC or CQ resize. Where
 		// one is missing, the command that needs it says so.
 		always = driver.FeatureRC | driver.FeatureUC | driver.FeatureUD | driver.FeatureDC |
 			driver.FeatureRead | driver.FeatureWrite |
 			driver.FeatureUnsignaled | driver.FeatureFence | driver.FeatureSolicited |
-			driver.FeatureCQEvents | driver.FeatureCQResize | driver.FeatureReregister | driver.FeatureDMABuf
+			driver.FeatureCQEvents | driver.FeatureCQResize | driver.FeatureReregister
 		never = driver.FeatureSRQResize | driver.FeatureAtomicWrite | driver.FeatureFlush
 	)
 	features := d.Description.Features&^never | always
+	if d.Kernel.CanRegisterDMABuf() {
+		features |= driver.FeatureDMABuf
+	}
 	if attr.ODPCaps.PerTransportCaps.RCODPCaps == 0 { // it pages for dma-bufs alone
 		features &^= driver.FeatureOnDemand
 	}

@@ -7,7 +7,6 @@ package rxe
 
 import (
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
@@ -30,6 +29,12 @@ const (
 		driver.FeatureSRQResize | driver.FeatureWindows | driver.FeatureOnDemand | driver.FeatureMulticast
 )
 
+// A dead peer is noticed in about 2 s: 268 ms, and 6 retries. With 7, rxe would try for ever.
+const (
+	ackTimeout = 16
+	retries    = 6
+)
+
 func open(k *kernel.Context) (driver.Device, error) {
 	context, err := k.GetContext(kernel.Payload{})
 	if err != nil {
@@ -44,6 +49,7 @@ func open(k *kernel.Context) (driver.Device, error) {
 	if k.CanReregister() {
 		info.Features |= driver.FeatureReregister
 	}
+	info.AckTimeout, info.Retries = ackTimeout, retries
 	info.MaxInline = info.MaxSGE * sgeSize // Inline data takes the place of the list.
 	info.LastReceiveEvent = false          // Linux 6.1 never raises it.
 	info.PinnedRings = false               // The kernel allocates them.
@@ -56,19 +62,4 @@ func open(k *kernel.Context) (driver.Device, error) {
 		// Before Linux 6.12 the doorbell's system call sends the packets itself.
 		doorbell: kernel.Duration(kernel.ReleaseAtLeast(6, 12)),
 	}, nil
-}
-
-// An ah is known to requests by its number, not its handle.
-type ah struct {
-	kernel.AH
-	number uint32
-}
-
-func (d *device) CreateAH(pd driver.PD, path driver.Path, _ driver.LinkLayer) (driver.AH, error) {
-	var resp abi.RxeCreateAHResp
-	made, err := d.Kernel.CreateAH(pd, path, kernel.Payload{Out: kernel.Bytes(&resp)})
-	if err != nil {
-		return nil, err
-	}
-	return &ah{made, resp.AHNum}, nil
 }

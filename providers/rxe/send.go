@@ -20,6 +20,7 @@ type sendQueue struct {
 	doorbell kernel.Prepared
 	datagram bool
 	dest     abi.RxeSendWRWRUD
+	address  *abi.RxeAV // of dest, on a kernel that does not number its AHs
 
 	bindings      *bindings
 	changes       []keyChange // of the open batch
@@ -51,6 +52,7 @@ func sendFlags(flags driver.Flags) (bits uint32) {
 func (s *sendQueue) Address(to driver.Dest) {
 	if handle, ok := to.AH.(*ah); ok {
 		s.dest.AHNum, s.dest.RemoteQPN, s.dest.RemoteQKey = handle.number, to.QP, to.QKey
+		s.address = handle.address
 	}
 }
 
@@ -69,6 +71,9 @@ func (s *sendQueue) begin(e driver.Entry, remote driver.Target) (wqe *abi.RxeSen
 	if s.datagram {
 		ud := wqe.WR.WR.UD()
 		ud.AHNum, ud.RemoteQPN, ud.RemoteQKey = s.dest.AHNum, s.dest.RemoteQPN, s.dest.RemoteQKey
+		if s.address != nil {
+			ud.AV = *s.address
+		}
 	} else {
 		// The kernel advances IOVA as packets go, and retries from RemoteAddr.
 		wqe.IOVA = remote.Addr
