@@ -28,8 +28,8 @@ func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: dctarget FILE")
 	}
-	server := httptest.NewServer(object(os.Args[1]))
-	err := fetch(server.URL)
+	server := httptest.NewServer(object{path: os.Args[1]})
+	err := fetch(uverbs.Host{}, server.URL, os.Stdout)
 	server.Close()
 	if err != nil {
 		log.Fatal(err)
@@ -37,8 +37,8 @@ func main() {
 }
 
 // withDevice runs f with a PD and a CQ, and then closes all that it made.
-func withDevice(f func(*uverbs.PD, *uverbs.CQ) error) error {
-	dev, err := uverbs.Open("")
+func withDevice(host uverbs.Host, f func(*uverbs.PD, *uverbs.CQ) error) error {
+	dev, err := host.Open("")
 	if err != nil {
 		return err
 	}
@@ -55,8 +55,8 @@ func withDevice(f func(*uverbs.PD, *uverbs.CQ) error) error {
 }
 
 // fetch is the client. It posts nothing and polls nothing.
-func fetch(url string) error {
-	return withDevice(func(pd *uverbs.PD, cq *uverbs.CQ) error {
+func fetch(host uverbs.Host, url string, out io.Writer) error {
+	return withDevice(host, func(pd *uverbs.PD, cq *uverbs.CQ) error {
 		target, err := newTarget(pd, cq)
 		if err != nil {
 			return err
@@ -81,7 +81,7 @@ func fetch(url string) error {
 			reason, _ := io.ReadAll(response.Body)
 			return fmt.Errorf("%s: %s", response.Status, reason)
 		}
-		_, err = os.Stdout.Write(buf.Section(0, size).Bytes())
+		_, err = out.Write(buf.Section(0, size).Bytes())
 		return err
 	})
 }
@@ -103,14 +103,17 @@ func newTarget(pd *uverbs.PD, cq *uverbs.CQ) (uverbs.Endpoint, error) {
 	return qp.Endpoint()
 }
 
-// An object is the path of the file to serve. A real server would keep its
+// An object is a file to serve. A real server would keep its
 // device and a few initiators for all its clients.
-type object string
+type object struct {
+	host uverbs.Host
+	path string
+}
 
 func (o object) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	data, err := os.ReadFile(string(o))
+	data, err := os.ReadFile(o.path)
 	if err == nil {
-		err = withDevice(func(pd *uverbs.PD, cq *uverbs.CQ) error { return deliver(r, pd, cq, data) })
+		err = withDevice(o.host, func(pd *uverbs.PD, cq *uverbs.CQ) error { return deliver(r, pd, cq, data) })
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)

@@ -34,9 +34,9 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := errors.New("usage: filecopy send|receive HOST:PORT FILE")
 	if len(os.Args) == 4 && os.Args[1] == "send" {
-		err = send(ctx, os.Args[2], os.Args[3])
+		err = send(ctx, uverbs.Host{}, os.Args[2], os.Args[3])
 	} else if len(os.Args) == 4 && os.Args[1] == "receive" {
-		err = receive(ctx, os.Args[2], os.Args[3])
+		err = receive(ctx, uverbs.Host{}, os.Args[2], os.Args[3])
 	}
 	stop()
 	if err != nil {

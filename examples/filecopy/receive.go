@@ -12,8 +12,8 @@ import (
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-func receive(ctx context.Context, address, path string) error {
-	listener, err := rdmacm.Listen(ctx, address, rdmacm.Config{})
+func receive(ctx context.Context, host uverbs.Host, address, path string) error {
+	listener, err := rdmacm.Listen(ctx, address, rdmacm.Config{Host: host})
 	if err != nil {
 		return err
 	}
@@ -24,7 +24,7 @@ func receive(ctx context.Context, address, path string) error {
 		return err
 	}
 	defer request.Close()
-	dev, err := uverbs.Open(request.Route().Device)
+	dev, err := host.Open(request.Route().Device)
 	if err != nil {
 		return err
 	}

@@ -12,18 +12,18 @@ import (
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-func send(ctx context.Context, address, path string) error {
+func send(ctx context.Context, host uverbs.Host, address, path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	conn, err := rdmacm.Resolve(ctx, address, rdmacm.Config{})
+	conn, err := rdmacm.Resolve(ctx, address, rdmacm.Config{Host: host})
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	dev, err := uverbs.Open(conn.Route().Device)
+	dev, err := host.Open(conn.Route().Device)
 	if err != nil {
 		return err
 	}

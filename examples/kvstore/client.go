@@ -32,12 +32,12 @@ type client struct {
 	store uverbs.Remote
 }
 
-func dial(ctx context.Context, address string) (c *client, err error) {
+func dial(ctx context.Context, host uverbs.Host, address string) (c *client, err error) {
 	c = new(client)
-	if c.conn, err = rdmacm.Resolve(ctx, address, rdmacm.Config{}); err != nil {
+	if c.conn, err = rdmacm.Resolve(ctx, address, rdmacm.Config{Host: host}); err != nil {
 		return nil, err
 	}
-	if c.dev, err = uverbs.Open(c.conn.Route().Device); err != nil {
+	if c.dev, err = host.Open(c.conn.Route().Device); err != nil {
 		return nil, errors.Join(err, c.conn.Close())
 	}
 	if err := c.connect(ctx); err != nil {

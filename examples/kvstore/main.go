@@ -11,28 +11,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"strconv"
+
+	"github.com/goverbs/goverbs/uverbs"
 )
 
 var errUsage = errors.New("usage: kvstore serve|get|put|count HOST:PORT [KEY [VALUE|N]]")
 
 func main() {
 	log.SetFlags(0)
-	if err := run(context.Background(), os.Args[1:]); err != nil {
+	if err := run(context.Background(), uverbs.Host{}, os.Args[1:], os.Stdout); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, args []string) error {
+func run(ctx context.Context, host uverbs.Host, args []string, out io.Writer) error {
 	if len(args) == 2 && args[0] == "serve" {
-		return serve(ctx, args[1])
+		return serve(ctx, host, args[1])
 	}
 	if len(args) < 3 || len(args) != map[string]int{"get": 3, "put": 4, "count": 4}[args[0]] {
 		return errUsage
 	}
-	c, err := dial(ctx, args[1])
+	c, err := dial(ctx, host, args[1])
 	if err != nil {
 		return err
 	}
@@ -54,8 +57,8 @@ func run(ctx context.Context, args []string) error {
 		if found.word == 0 {
 			return fmt.Errorf("%s: not found", key)
 		}
-		fmt.Println(found.value)
-		return nil
+		_, err = fmt.Fprintln(out, found.value)
+		return err
 	}
 }
 

@@ -16,8 +16,8 @@ type store struct {
 	remote []byte
 }
 
-func serve(ctx context.Context, address string) error {
-	listener, err := rdmacm.Listen(ctx, address, rdmacm.Config{})
+func serve(ctx context.Context, host uverbs.Host, address string) error {
+	listener, err := rdmacm.Listen(ctx, address, rdmacm.Config{Host: host})
 	if err != nil {
 		return err
 	}
@@ -27,7 +27,7 @@ func serve(ctx context.Context, address string) error {
 	for {
 		request, err := listener.Next(ctx)
 		if err == nil && s == nil { // the first request tells the device; those on another are refused
-			s, err = newStore(request.Route().Device)
+			s, err = newStore(host, request.Route().Device)
 		}
 		if err != nil {
 			return err
@@ -36,8 +36,8 @@ func serve(ctx context.Context, address string) error {
 	}
 }
 
-func newStore(device string) (*store, error) {
-	dev, err := uverbs.Open(device)
+func newStore(host uverbs.Host, device string) (*store, error) {
+	dev, err := host.Open(device)
 	if err != nil {
 		return nil, err
 	}

@@ -14,8 +14,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"math/rand/v2"
+	"os"
 	"time"
 
 	"github.com/goverbs/goverbs/uverbs"
@@ -39,6 +41,7 @@ type prober struct {
 	pd             *uverbs.PD
 	sent, received *uverbs.CQ
 	qp             *uverbs.QP
+	out            io.Writer
 	pool           *uverbs.Pool
 }
 
@@ -48,7 +51,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer dev.Close()
-	p, err := newProber(dev)
+	p, err := newProber(dev, os.Stdout)
 	if err != nil {
 		return err
 	}
@@ -68,7 +71,8 @@ func run(ctx context.Context) error {
 	return nil
 }
 
-func newProber(dev *uverbs.Device) (p prober, err error) {
+func newProber(dev *uverbs.Device, out io.Writer) (p prober, err error) {
+	p.out = out
 	// A datagram that does not fit its receive would fail the QP, so each holds the largest MTU.
 	const buffers, size = 32, uverbs.UDHeaderSize + 4096
 	if p.pd, err = dev.AllocPD(); err != nil {
@@ -127,7 +131,7 @@ func (p prober) answer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fmt.Println(own)
+	fmt.Fprintln(p.out, own)
 	for err == nil {
 		err = p.receive(ctx, func(c *uverbs.Completion, buf []byte) {
 			path, err := p.qp.ReplyPath(c, buf)
@@ -154,11 +158,11 @@ func (p prober) probe(ctx context.Context, peer uverbs.Endpoint) error {
 	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, uverbs.ErrUnreachable):
-		fmt.Printf("%s flow %#05x: lost\n", peer.GID, path.FlowLabel)
+		fmt.Fprintf(p.out, "%s flow %#05x: lost\n", peer.GID, path.FlowLabel)
 	case err != nil:
 		return err
 	default:
-		fmt.Printf("%s flow %#05x: answered in %s\n", peer.GID, path.FlowLabel, time.Since(start))
+		fmt.Fprintf(p.out, "%s flow %#05x: answered in %s\n", peer.GID, path.FlowLabel, time.Since(start))
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"net/netip"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -16,7 +17,7 @@ import (
 )
 
 func calledMethods() (names []string) {
-	for _, s := range subjects() {
+	for _, s := range append(subjects(), networkSubjects(netip.Addr{})...) {
 		names = append(names, s.methods()...)
 	}
 	return names
@@ -24,18 +25,21 @@ func calledMethods() (names []string) {
 
 func TestEveryMethodIsRaced(t *testing.T) {
 	kinds := []reflect.Type{reflect.TypeFor[uverbs.Batch]()}
-	for _, s := range subjects() {
+	for _, s := range append(subjects(), networkSubjects(netip.Addr{})...) {
 		kinds = append(kinds, s.kind())
 	}
 	for _, kind := range kinds {
 		assert.Empty(t, uncalled(kind, calledMethods()), "add a Call for each to the Subject of its type")
+	}
+	for _, s := range networkSubjects(netip.Addr{}) { // Both packages have a Conn and a Listener.
+		assert.Empty(t, uncalled(s.kind(), s.methods()))
 	}
 }
 
 // Reflection cannot list the types of a package, so this reads the source.
 func TestEveryClosableTypeIsRaced(t *testing.T) {
 	called := calledMethods()
-	for _, pkg := range []string{"uverbs", "mrcache", "eventq"} {
+	for _, pkg := range []string{"uverbs", "mrcache", "eventq", "rdmacm", "rdmanet"} {
 		paths, err := filepath.Glob(filepath.Join("..", "..", "..", pkg, "*.go"))
 		require.NoError(t, err)
 		var closable []string

@@ -25,6 +25,9 @@ func qpSubject() racer {
 		"QP.Reset":          func(_ *Scene, q qp) error { return q.Reset() },
 		"QP.Connect":        reconnect,
 		"QP.Activate":       func(_ *Scene, q qp) error { return Tolerate(q.Activate(), uverbs.ErrState, uverbs.ErrInvalid) },
+		"QP.ActivateWith": func(_ *Scene, q qp) error {
+			return Tolerate(q.ActivateWith(uverbs.ConnectOptions{}), uverbs.ErrState, uverbs.ErrInvalid)
+		},
 		"QP.Modify": func(_ *Scene, q qp) error {
 			return q.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateReset)})
 		},

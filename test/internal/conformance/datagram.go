@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -122,19 +120,23 @@ func datagramReply(e *env) {
 	x.Do(func(b uverbs.Batch) { b.SendInline(2, 0, []byte("who")) })
 	c := y.Received(1)
 	source, ok := c.Source(inbox.Bytes())
-	require.True(e, ok)
-	require.Equal(e, x.Endpoint().GID, source)
+	global := port(e, x).LinkLayer != uverbs.LinkInfiniBand // Within a subnet there is no global header.
+	require.Equal(e, global, ok)
+	if global {
+		require.Equal(e, x.Endpoint().GID, source)
+		rig.Refused(e, rig.Err(y.QP.ReplyPath(c, nil)), uverbs.ErrInvalid, "header")
+	}
 	require.Equal(e, x.Endpoint().LID, c.SourceLID())
 	back := rig.Must(y.QP.ReplyPath(c, inbox.Bytes()))(e)
 	y.Dest = uverbs.Dest{AH: rig.Must(y.PD.CreateAH(back))(e), QP: c.SourceQP(), QKey: uverbs.DefaultQKey}
 	y.Ping()
-	rig.Refused(e, rig.Err(y.QP.ReplyPath(c, nil)), uverbs.ErrInvalid, "header")
 }
 
 // What the handle says of the global header arrives in the receiver's buffer.
 func datagramHeader(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
-	path := x.Dest.AH.Path()
+	path := y.Endpoint().Path()
+	path.Source = x.Source
 	path.FlowLabel, path.TrafficClass, path.HopLimit = 0x12345, 0x68, 9
 	x.Dest.AH = rig.Must(x.PD.CreateAH(path))(e)
 	inbox := y.Inbox(1, 8)

@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -22,15 +20,17 @@ func deviceTests() []test {
 }
 
 func deviceList(e *env) {
-	own := e.a.Dev.Info()
-	require.Contains(e, rig.Must(uverbs.Devices())(e), own)
+	own, host := e.a.Dev.Info(), e.a.Dev.Host()
+	require.Contains(e, rig.Must(host.Devices())(e), own)
 	require.Equal(e, e.target.Device, own.Name)
 	require.NotZero(e, own.GUID)
-	require.FileExists(e, own.Path)
+	if e.does(inKernel) {
+		require.FileExists(e, own.Path)
+	}
 	require.NoError(e, own.Err)
-	rig.Refused(e, rig.Err(uverbs.Open("absent0")), uverbs.ErrNoDevice, "absent0", own.Name)
+	rig.Refused(e, rig.Err(host.Open("absent0")), uverbs.ErrNoDevice, "absent0", own.Name)
 
-	first := rig.Must(uverbs.Open(""))(e)
+	first := rig.Must(host.Open(""))(e)
 	defer first.Close()
 	require.Same(e, first, rig.Must(first.AllocPD())(e).Device())
 }
@@ -89,7 +89,7 @@ func deviceGIDs(e *env) {
 		p := rig.Must(e.a.Dev.Port(g.Port))(e)
 		require.Less(e, g.Index, p.GIDTableSize)
 		require.Equal(e, p.LinkLayer == uverbs.LinkEthernet, g.Type != uverbs.GIDInfiniBand)
-		require.Equal(e, p.LinkLayer == uverbs.LinkEthernet, g.Netdev() != "")
+		require.Equal(e, p.LinkLayer == uverbs.LinkEthernet && e.target.Model == 0, g.Netdev() != "")
 		qp := rig.Must(create(uverbs.QPConfig{Port: g.Port, GIDIndex: uverbs.Set(g.Index)}))(e)
 		require.Equal(e, g.Addr, rig.Must(qp.Endpoint())(e).GID)
 		require.NoError(e, qp.Close())

@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -30,12 +28,14 @@ func kernel(version release) func(major, minor int) bool {
 func row(title string, needs abilities) string {
 	line := "\n| " + title + " |"
 	for _, p := range []platform{
-		{"rxe", uverbs.LinkEthernet, kernel(release{6, 1})},
-		{"rxe", uverbs.LinkEthernet, kernel(release{6, 12})},
-		{"rxe", uverbs.LinkEthernet, kernel(release{7, 3})},
-		{"mlx5", uverbs.LinkInfiniBand, kernel(release{6, 12})},
-		{"mlx5", uverbs.LinkEthernet, kernel(release{6, 12})},
-		{"efa", uverbs.LinkOther, kernel(release{6, 12})},
+		{"rxe", uverbs.LinkEthernet, kernel(release{6, 1}), false},
+		{"rxe", uverbs.LinkEthernet, kernel(release{6, 12}), false},
+		{"rxe", uverbs.LinkEthernet, kernel(release{7, 3}), false},
+		{"mlx5", uverbs.LinkInfiniBand, kernel(release{6, 12}), false},
+		{"mlx5", uverbs.LinkEthernet, kernel(release{6, 12}), false},
+		{"efa", uverbs.LinkOther, kernel(release{6, 12}), false},
+		{"mlx5", uverbs.LinkEthernet, kernel(release{}), true},
+		{"efa", uverbs.LinkOther, kernel(release{}), true},
 	} {
 		if lacking := p.lacks(); lacking.features&needs.features != 0 || lacking.traits&needs.traits != 0 {
 			line += " no |"

@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -8,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -147,7 +144,7 @@ func failurePostAfter(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	x.Post(func(b uverbs.Batch) { b.WriteInline(1, unusable, 0, []byte("x")) })
 	x.Failed(1, uverbs.OpWrite, uverbs.StatusRemoteAccess)
-	guest.Await(e, "the target's failure", func() bool { return y.State() == uverbs.StateError })
+	rig.Until(e, "the target's failure", func() bool { return y.State() == uverbs.StateError })
 	for _, end := range []*rig.End{x, y} {
 		for id := range uint64(2) {
 			end.Recv(id)

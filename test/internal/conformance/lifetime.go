@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -13,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/eventq"
-	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -24,7 +21,7 @@ func lifetimeTests() []test {
 		on(0, "CloseTwice", lifetimeCloseTwice),
 		on(0, "UseAfterClose", func(e *env) { lifetimeUseAfterClose(e, (*kit).closeEach) }),
 		on(0, "UseAfterDeviceClose", func(e *env) { lifetimeUseAfterClose(e, func(k *kit) error { return k.Dev.Close() }) }),
-		on(0, "EachCloseReleases", lifetimeReleases),
+		on(0, "EachCloseReleases", lifetimeReleases).given(inKernel),
 		on(uverbs.FeatureWrite, "CloseUnderTraffic", lifetimeCloseUnderTraffic),
 		on(0, "TwoDevicesDoNotMix", lifetimeTwoDevices),
 		on(0, "ZeroValues", lifetimeZeroValues),
@@ -84,9 +81,7 @@ func lifetimeCloseTwice(e *env) {
 	}
 	closers.Wait()
 	second := newKit(e)
-	before := guest.TakeCensus(e)
-	require.NoError(e, first.closeEach())
-	require.Empty(e, before.Since(guest.TakeCensus(e), append(e.target.uncounted(), "goroutine")...), "these have gone")
+	requireKept(e, func() { require.NoError(e, first.closeEach()) })
 	second.Ping()
 	require.NoError(e, e.a.Dev.Close())
 	require.NoError(e, e.a.Dev.Close())
@@ -124,7 +119,7 @@ func lifetimeUseAfterClose(e *env, closeAll func(*kit) error) {
 // Objects give back what they hold when they close, not only with their device.
 func lifetimeReleases(e *env) {
 	require.NoError(e, newKit(e).closeEach()) // a provider may keep what it shares between objects
-	guest.CheckLeaks(e, e.target.uncounted()...)
+	checkLeaks(e.T, e.target)
 	for range 3 {
 		require.NoError(e, newKit(e).closeEach())
 	}

@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -7,13 +5,12 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"syscall"
 	"weak"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
-	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -22,7 +19,7 @@ const remoteAccess = uverbs.AccessRemoteRead | uverbs.AccessRemoteWrite
 
 func memoryTests() []test {
 	const rdma, rereg = uverbs.FeatureRead | uverbs.FeatureWrite, uverbs.FeatureReregister
-	return append([]test{
+	return slices.Concat([]test{
 		on(rdma, "Owned", memoryOwned),
 		on(rdma, "Callers", memoryCallers),
 		on(rdma, "OfAStack", memoryOfAStack),
@@ -34,20 +31,15 @@ func memoryTests() []test {
 		on(rdma, "PoolRevokesNothing", poolRevokesNothing),
 		on(rdma, "RelaxedOrdering", memoryRelaxed),
 		on(rdma, "Descriptor", memoryDescriptor),
-		on(rdma, "ReadOnly", memoryReadOnly),
+		on(rdma, "ReadOnly", memoryReadOnly).given(inKernel),
 		on(0, "Refused", memoryRefused),
 		on(0, "Pool", memoryPool),
 		on(rereg, "ReregisterAccess", reregisterAccess),
-		on(rereg, "ReregisterReadOnly", reregisterReadOnly),
+		on(rereg, "ReregisterReadOnly", reregisterReadOnly).given(inKernel),
 		on(rereg, "ReregisterPD", reregisterPD),
 		on(rereg, "ReregisterBuffer", reregisterMemory).given(reregisterBuffer),
 		on(rereg, "ReregisterFreshIOVA", reregisterFreshIOVA).given(reregisterBuffer),
-		on(uverbs.FeatureOnDemand, "OnDemand", onDemandTraffic),
-		on(uverbs.FeatureOnDemand, "OnDemandFollowsMapping", onDemandRemap),
-		on(uverbs.FeatureOnDemand, "OnDemandWithinPage", onDemandWithinPage),
-		on(uverbs.FeatureOnDemand, "OnDemandFreshIOVA", onDemandFreshIOVA),
-		on(uverbs.FeatureOnDemand, "Prefetch", onDemandPrefetch),
-	}, over(everyType, on(0, "RelaxedMessages", memoryRelaxedMessages), on(uverbs.FeatureOnDemand, "OnDemandMessages", onDemandMessages))...)
+	}, over(everyType, on(0, "RelaxedMessages", memoryRelaxedMessages)), onDemandTests())
 }
 
 // exchange shows that remote is memory, by writing it and reading it through x.
@@ -62,26 +54,18 @@ func exchange(e *env, x *rig.End, remote uverbs.Remote, memory []byte) {
 	require.NoError(e, near.Close())
 }
 
-// mapPages maps private memory until the test ends.
-func mapPages(e *env, pages int) []byte {
-	e.Helper()
-	memory := rig.Must(unix.Mmap(-1, 0, pages*os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))(e)
-	e.Cleanup(func() { assert.NoError(e, unix.Munmap(memory)) })
-	return memory
-}
-
 func memoryOwned(e *env) {
 	const size = 10001
 	x, y := e.pair(uverbs.QPConfig{})
 	for _, placement := range []uverbs.Placement{uverbs.OnHeap, uverbs.OffHeap, uverbs.HugePages} {
-		pinned := guest.PinnedKiB(e)
+		pinned := pinnedKiB(e)
 		mr, err := y.PD.CreateMR(uverbs.MRConfig{Size: size, Access: remoteAccess, Placement: placement})
 		if placement == uverbs.HugePages && e.target.Foreign && err != nil {
-			rig.Refused(e, err, unix.ENOMEM, "vm.nr_hugepages")
+			rig.Refused(e, err, syscall.ENOMEM, "vm.nr_hugepages")
 			continue
 		}
 		require.NoError(e, err)
-		require.Greater(e, guest.PinnedKiB(e), pinned)
+		require.Equal(e, e.does(inKernel), pinnedKiB(e) > pinned)
 		require.Equal(e, []int{size, size, size, size}, []int{mr.Len(), cap(mr.Bytes()), mr.Local().Len(), mr.Remote().Len()})
 		require.Equal(e, remoteAccess|uverbs.AccessLocalWrite, mr.Access())
 		rig.Untouched(e, mr.Bytes())
@@ -90,7 +74,7 @@ func memoryOwned(e *env) {
 		rig.Untouched(e, mr.Bytes())
 		require.NoError(e, mr.Close())
 		require.Nil(e, mr.Bytes())
-		require.Equal(e, pinned, guest.PinnedKiB(e))
+		require.Equal(e, pinned, pinnedKiB(e))
 	}
 	original := rig.Pattern(1, size)
 	copied := rig.Must(y.PD.AllocCopy(original, 0))(e)
@@ -211,9 +195,9 @@ func memoryReadOnly(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	pages := mapPages(e, 2)
 	copy(pages, rig.Pattern(1, len(pages)))
-	require.NoError(e, unix.Mprotect(pages, unix.PROT_READ))
+	makeReadOnly(e, pages)
 	for _, access := range []uverbs.Access{uverbs.AccessLocalWrite, uverbs.AccessRemoteWrite} {
-		rig.Refused(e, rig.Err(y.PD.Register(pages, access)), unix.EFAULT, "writable", "read-only")
+		rig.Refused(e, rig.Err(y.PD.Register(pages, access)), syscall.EFAULT, "writable", "read-only")
 	}
 	mr, to := rig.Must(y.PD.Register(pages, uverbs.AccessRemoteRead))(e), x.Alloc(len(pages), 0)
 	x.Do(func(b uverbs.Batch) { b.Read(1, mr.Remote(), 0, to.Local()) })
@@ -225,9 +209,8 @@ func memoryReadOnly(e *env) {
 }
 
 func memoryRefused(e *env) {
-	pd, buf, guarded := e.a.PD, rig.Pattern(1, 64), mapPages(e, 2)
-	require.NoError(e, unix.Mprotect(guarded[os.Getpagesize():], unix.PROT_NONE))
-	pinned := guest.PinnedKiB(e)
+	pd, buf := e.a.PD, rig.Pattern(1, 64)
+	pinned := pinnedKiB(e)
 	for _, c := range []struct {
 		err  error
 		word string
@@ -240,7 +223,6 @@ func memoryRefused(e *env) {
 		{rig.Err(pd.Alloc(math.MaxInt, 0)), "Size"},
 		{rig.Err(pd.Register(buf, 1<<29)), "0x20000000"},
 		{rig.Err(pd.Register(buf, uverbs.AccessZeroBased)), "ZeroBased"},
-		{rig.Err(pd.Register(guarded, uverbs.AccessLocalWrite)), "mapped"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Buffer: buf, Size: 64})), "Size"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Size: 64, IOVA: uverbs.Set[uint64](math.MaxUint64 - 62)})), "IOVA"},
 		{rig.Err(pd.CreateMR(uverbs.MRConfig{Size: 64, IOVA: uverbs.Set[uint64](0), FreshIOVA: true})), "FreshIOVA"},
@@ -248,11 +230,16 @@ func memoryRefused(e *env) {
 	} {
 		rig.Refused(e, c.err, uverbs.ErrInvalid, c.word, e.target.Device)
 	}
+	if e.does(inKernel) {
+		guarded := mapPages(e, 2)
+		makeInaccessible(e, guarded[os.Getpagesize():])
+		rig.Refused(e, rig.Err(pd.Register(guarded, uverbs.AccessLocalWrite)), uverbs.ErrInvalid, "mapped")
+	}
 	if e.has(uverbs.FeatureFlush) {
 		rig.Refused(e, rig.Err(pd.Register(buf, uverbs.AccessFlushPersistent)), uverbs.ErrInvalid, "persistent memory")
 	}
 	rig.Same(e, rig.Pattern(1, 64), buf)
-	require.Equal(e, pinned, guest.PinnedKiB(e))
+	require.Equal(e, pinned, pinnedKiB(e))
 	require.NoError(e, pd.Close(), "nothing was made")
 }
 

@@ -1,14 +1,12 @@
-//go:build linux
-
 package conformance
 
 import (
 	"errors"
 	"math"
 	"os"
+	"syscall"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/goverbs/goverbs/mrcache"
 	"github.com/goverbs/goverbs/test/internal/rig"
@@ -33,7 +31,7 @@ func memoryFreshIOVA(e *env) {
 	} {
 		cfg.Access, cfg.FreshIOVA = remoteAccess, true
 		mr, err := y.PD.CreateMR(cfg)
-		if cfg.Placement == uverbs.HugePages && e.target.Foreign && errors.Is(err, unix.ENOMEM) {
+		if cfg.Placement == uverbs.HugePages && e.target.Foreign && errors.Is(err, syscall.ENOMEM) {
 			continue
 		}
 		require.NoError(e, err)
@@ -63,7 +61,7 @@ func requireStale(e *env, old, later uverbs.Remote, memory []byte) {
 func freshIOVARevokes(e *env) {
 	buf := make([]byte, 3000)
 	// A card's keys outlive the Device that they were made through.
-	other := rig.Open(e, e.target.Peer, e.target.PeerSource)
+	other := rig.OpenOn(e, e.b.Dev.Host(), e.target.Peer, e.target.PeerSource)
 	ofClosedDevice := fresh(e, other, buf, remoteAccess).Remote()
 	require.NoError(e, other.Dev.Close())
 	first := fresh(e, e.b, buf, remoteAccess)
@@ -111,23 +109,6 @@ func reregisterFreshIOVA(e *env) {
 	address := mr.Remote().Addr()
 	require.NoError(e, mr.Reregister(uverbs.MRChange{Access: uverbs.Set(uverbs.AccessRemoteRead)}))
 	require.Equal(e, address, mr.Remote().Addr())
-}
-
-// A device serves on-demand memory at another address, or refuses it by name.
-// The cache works on both.
-func onDemandFreshIOVA(e *env) {
-	const access = remoteAccess | uverbs.AccessOnDemand
-	x, y := e.pair(uverbs.QPConfig{})
-	pages := mapPages(e, 2)
-	for _, cfg := range []uverbs.MRConfig{{FreshIOVA: true}, {IOVA: uverbs.Set[uint64](1 << 40)}} {
-		cfg.Buffer, cfg.Access = pages, access
-		if mr, err := y.PD.CreateMR(cfg); err == nil {
-			exchange(e, x, mr.Remote(), pages)
-		} else {
-			rig.Refused(e, err, uverbs.ErrNotSupported, "own address")
-		}
-	}
-	exchange(e, x, released(e, newCache(e, y.Host), pages, access), pages)
 }
 
 // A peer still reaches a buffer that was put back. Closing the MR wakes a waiter.

@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -10,14 +8,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
+	"github.com/goverbs/goverbs/uverbstest"
 )
 
 // A Target is what the suite runs on.
 type Target struct {
 	Provider string // "rxe", "mlx5" or "efa"
+
+	// Model, if set, runs each test on a new fabric of uverbstest. Provider is then the one that it imitates.
+	Model uverbstest.Model
 
 	// Device sends and Peer receives. Without a Peer, Device is opened twice.
 	Device, Peer string
@@ -145,12 +146,27 @@ func Run(t *testing.T, target Target) {
 	}
 }
 
+// hosts returns the hosts of Device and of Peer.
+func (target *Target) hosts(t *testing.T) (a, b uverbs.Host) {
+	t.Helper()
+	if target.Model == 0 {
+		return a, b
+	}
+	fabric := uverbstest.New(t, uverbstest.Config{Model: target.Model, Seed: target.Seed, FailOnLeaks: true})
+	return fabric.Host(uverbstest.AddrA), fabric.Host(uverbstest.AddrB)
+}
+
 // describe returns the target's platform, and the features that it claims.
 func (target *Target) describe(t *testing.T) (platform, uverbs.Features) {
 	t.Helper()
-	dev := rig.Must(uverbs.Open(target.Device))(t)
+	host, _ := target.hosts(t)
+	dev := rig.Must(host.Open(target.Device))(t)
 	defer dev.Close()
-	return platform{dev.Info().Provider, rig.Must(dev.Port(1))(t).LinkLayer, guest.KernelAtLeast}, dev.Features()
+	p := platform{dev.Info().Provider, rig.Must(dev.Port(1))(t).LinkLayer, kernelAtLeast, target.Model != 0}
+	if p.simulated {
+		p.provider = target.Provider
+	}
+	return p, dev.Features()
 }
 
 func (target *Target) lacks(t *testing.T) abilities {
@@ -186,19 +202,14 @@ func (target *Target) run(t *testing.T, one test, lacking abilities) {
 			t.Error("the test skipped, and the table does not allow that")
 		}
 	})
-	guest.CheckLeaks(t, target.uncounted()...)
+	if target.Model == 0 { // A fabric counts its own.
+		checkLeaks(t, target)
+	}
 	e := &env{T: t, target: target, lacking: lacking, kind: uverbs.RC}
 	if !e.has(uverbs.FeatureRC) {
 		e.kind = uverbs.SRD
 	}
-	e.a, e.b = rig.Open(t, target.Device, target.Source), rig.Open(t, target.Peer, target.PeerSource)
+	near, far := target.hosts(t)
+	e.a, e.b = rig.OpenOn(t, near, target.Device, target.Source), rig.OpenOn(t, far, target.Peer, target.PeerSource)
 	one.run(e)
-}
-
-// uncounted lists what the leak checks must overlook.
-func (target *Target) uncounted() []string {
-	if target.Foreign {
-		return []string{"kernel objects"}
-	}
-	return nil
 }

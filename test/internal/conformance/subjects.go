@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 // subjects is the whole suite, in the order in which it runs.

@@ -22,6 +22,7 @@ const (
 	failureSolicits
 	flowLabelSent
 	onDemandLosesOffset
+	inKernel
 	allTraits = 1<<iota - 1
 )
 
@@ -38,6 +39,7 @@ var traitNames = []string{
 	"A failure wakes WaitSolicited",
 	"The flow label is sent",
 	"On-demand transfers lose their offset in the page",
+	"A kernel pins the pages, and checks their protection",
 }
 
 func (t traits) String() string {
@@ -63,9 +65,10 @@ type release [2]int
 
 // A platform is what decides a device's abilities.
 type platform struct {
-	provider string
-	link     uverbs.LinkLayer
-	atLeast  func(major, minor int) bool // the kernel's version
+	provider  string
+	link      uverbs.LinkLayer
+	atLeast   func(major, minor int) bool // the kernel's version
+	simulated bool                        // It is the imitation of that provider in uverbstest.
 }
 
 // A gap is a row of the table: a provider lacks something, on kernels before a
@@ -74,6 +77,7 @@ type gap struct {
 	provider   string
 	before     release
 	infiniBand bool
+	simulated  bool // The row is for uverbstest alone, which otherwise does as the provider's model does.
 	abilities
 }
 
@@ -100,14 +104,18 @@ var table = []gap{
 
 	{provider: "efa", abilities: abilities{
 		allFeatures &^ (uverbs.FeatureUD | uverbs.FeatureSRD | uverbs.FeatureRead | uverbs.FeatureWrite | uverbs.FeatureCQEvents | uverbs.FeatureDMABuf),
-		allTraits,
+		allTraits &^ inKernel,
 	}},
+
+	// Its fabric carries messages, not Ethernet frames, and it reaches memory through slices, not page tables.
+	{provider: "mlx5", simulated: true, abilities: abilities{rawFeatures, inKernel}},
+	{provider: "efa", simulated: true, abilities: abilities{traits: inKernel}},
 }
 
 // lacks looks the platform up in the table.
 func (p platform) lacks() (lacking abilities) {
 	for _, row := range table {
-		if row.provider == p.provider &&
+		if row.provider == p.provider && (!row.simulated || p.simulated) &&
 			(row.before == release{} || !p.atLeast(row.before[0], row.before[1])) &&
 			(!row.infiniBand || p.link == uverbs.LinkInfiniBand) {
 			lacking.features |= row.features

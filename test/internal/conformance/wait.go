@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -13,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/goverbs/goverbs/test/internal/guest"
 	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -35,7 +32,7 @@ func waitTests() []test {
 func awaitSleepers(e *env, n int) {
 	e.Helper()
 	stacks := make([]byte, 1<<18)
-	guest.Await(e, fmt.Sprint(n, " sleeping waiters"), func() bool {
+	rig.Until(e, fmt.Sprint(n, " sleeping waiters"), func() bool {
 		asleep := 0
 		for stack := range bytes.SplitSeq(stacks[:runtime.Stack(stacks, true)], []byte("\n\n")) {
 			if bytes.Contains(stack, []byte("uverbs.(*CQ).Wait")) && !bytes.Contains(stack, []byte("[run")) {

@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -116,7 +114,7 @@ func xrcSharedDomain(e *env) {
 		defer file.Close()
 		return rig.Must(h.Dev.OpenXRCDomain(file))(e)
 	}
-	other := rig.Open(e, e.target.Peer, e.b.Source)
+	other := rig.OpenOn(e, e.b.Dev.Host(), e.target.Peer, e.b.Source)
 	sender, target := xrcConnect(e, join(e.b))
 	domain, number := join(other), target.Number()
 	box := openMailbox(e, other, domain)

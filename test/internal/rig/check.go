@@ -168,3 +168,16 @@ func Go(f func() error) <-chan error {
 	go func() { done <- f() }()
 	return done
 }
+
+// Until returns once done does, and fails the test if that takes longer than [Patience].
+func Until(tb testing.TB, what string, done func() bool) {
+	tb.Helper()
+	const longestPause = 200 * time.Millisecond
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !done(); pause = min(2*pause, longestPause) {
+		if time.Now().After(deadline) {
+			tb.Fatalf("still waiting after %v for %s", Patience, what)
+		}
+		time.Sleep(pause)
+	}
+}

@@ -24,7 +24,13 @@ type Host struct {
 // Open opens a device until the test ends.
 func Open(tb testing.TB, device string, source netip.Addr) *Host {
 	tb.Helper()
-	dev := Must(uverbs.Open(device))(tb)
+	return OpenOn(tb, uverbs.Host{}, device, source)
+}
+
+// OpenOn is Open for a device of any host.
+func OpenOn(tb testing.TB, host uverbs.Host, device string, source netip.Addr) *Host {
+	tb.Helper()
+	dev := Must(host.Open(device))(tb)
 	tb.Cleanup(func() { assert.NoError(tb, dev.Close()) })
 	return &Host{Dev: dev, PD: Must(dev.AllocPD())(tb), Source: source, tb: tb}
 }

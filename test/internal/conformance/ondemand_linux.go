@@ -1,5 +1,3 @@
-//go:build linux
-
 package conformance
 
 import (
@@ -14,6 +12,16 @@ import (
 	"github.com/goverbs/goverbs/test/internal/rig"
 	"github.com/goverbs/goverbs/uverbs"
 )
+
+func onDemandTests() []test {
+	return append([]test{
+		on(uverbs.FeatureOnDemand, "OnDemand", onDemandTraffic),
+		on(uverbs.FeatureOnDemand, "OnDemandFollowsMapping", onDemandRemap),
+		on(uverbs.FeatureOnDemand, "OnDemandWithinPage", onDemandWithinPage),
+		on(uverbs.FeatureOnDemand, "OnDemandFreshIOVA", onDemandFreshIOVA),
+		on(uverbs.FeatureOnDemand, "Prefetch", onDemandPrefetch),
+	}, over(everyType, on(uverbs.FeatureOnDemand, "OnDemandMessages", onDemandMessages))...)
+}
 
 // onDemand registers untouched pages, which pins none.
 func onDemand(e *env, h *rig.Host, pages int) *uverbs.MR {
@@ -86,4 +94,21 @@ func onDemandPrefetch(e *env) {
 	require.Equal(e, []byte{0, 1, 1, 0}, resident(e, mr.Bytes()))
 	rig.Refused(e, mr.Prefetch(page, 4*page), uverbs.ErrOutOfRange)
 	rig.Refused(e, e.a.Alloc(page, 0).Prefetch(0, page), uverbs.ErrInvalid, "OnDemand")
+}
+
+// A device serves on-demand memory at another address, or refuses it by name.
+// The cache works on both.
+func onDemandFreshIOVA(e *env) {
+	const access = remoteAccess | uverbs.AccessOnDemand
+	x, y := e.pair(uverbs.QPConfig{})
+	pages := mapPages(e, 2)
+	for _, cfg := range []uverbs.MRConfig{{FreshIOVA: true}, {IOVA: uverbs.Set[uint64](1 << 40)}} {
+		cfg.Buffer, cfg.Access = pages, access
+		if mr, err := y.PD.CreateMR(cfg); err == nil {
+			exchange(e, x, mr.Remote(), pages)
+		} else {
+			rig.Refused(e, err, uverbs.ErrNotSupported, "own address")
+		}
+	}
+	exchange(e, x, released(e, newCache(e, y.Host), pages, access), pages)
 }
