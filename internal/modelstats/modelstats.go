@@ -47,6 +47,13 @@ type ConnectX struct {
 	StaleArms uint32
 	// QPs, CQs and SRQs count the live objects, the kernel's too.
 	QPs, CQs, SRQs uint32
+	// Commands counts firmware commands, whoever caused them. An Ethernet port's
+	// netdev sends a few of its own every second.
+	Commands uint32
+	// ScatteredToCQE counts the completions that carried their data.
+	ScatteredToCQE uint32
+	// RelaxedWrites counts the RDMA writes to regions with relaxed ordering.
+	RelaxedWrites uint32
 }
 
 // ReadConnectX asks the model behind a device such as "mlx5_0". It needs root.

@@ -24,6 +24,27 @@ func TestTimestampsTellTheTimeOfDay(t *testing.T) {
 	assert.WithinRange(t, rig.Must(h.Dev.Time(c.Timestamp()))(t), before.Add(-slack), time.Now().Add(slack))
 }
 
+// A prober subtracts the time that its peer held a probe from the time between its own two stamps.
+func TestAProbersRoundTripIsNotNegative(t *testing.T) {
+	h, mr := open(t)
+	stamped := func() *rig.End {
+		cq := func() *uverbs.CQ { return h.CQ(uverbs.CQConfig{Timestamps: true}) }
+		return h.End(uverbs.QPConfig{SendCQ: cq(), RecvCQ: cq()})
+	}
+	prober, peer := stamped(), stamped()
+	rig.Connect(prober, peer, uverbs.ConnectOptions{})
+	flight := func(from, to *rig.End) time.Duration {
+		to.Recv(2, mr.Local())
+		sent := from.Do(func(b uverbs.Batch) { b.SendInline(1, 0, []byte("probe")) })
+		left := rig.Must(h.Dev.Time(sent.Timestamp()))(t)
+		return rig.Must(h.Dev.Time(to.Received(2).Timestamp()))(t).Sub(left)
+	}
+	for range 10 {
+		assert.GreaterOrEqual(t, flight(prober, peer), time.Duration(0))
+		assert.GreaterOrEqual(t, flight(peer, prober), time.Duration(0))
+	}
+}
+
 func TestModerationReachesTheCard(t *testing.T) {
 	h, _ := open(t)
 	require.NoError(t, h.CQ(uverbs.CQConfig{}).Moderate(17, 250*time.Microsecond))

@@ -12,15 +12,16 @@ import (
 // newModels returns the PCI functions for a device kind and its options.
 func newModels(device string) ([]pci.Model, error) {
 	words := strings.Split(device, ",")
-	switch kind, options := Device(words[0]), words[1:]; kind {
-	case MLX5, MLX5RoCE:
-		config, err := connectx.ParseOptions(options)
-		config.Ethernet = kind == MLX5RoCE
-		return []pci.Model{connectx.New(config)}, err
-	case EFA:
-		config, err := efa.ParseConfig(options)
-		return []pci.Model{efa.New(config)}, err
-	default:
+	newModel, ok := modelMakers[Device(words[0])]
+	if !ok {
 		return nil, fmt.Errorf("no model of device %q", device)
 	}
+	model, err := newModel(words[1:])
+	return []pci.Model{model}, err
+}
+
+var modelMakers = map[Device]func(options []string) (pci.Model, error){
+	MLX5:     connectx.NewInfiniBand,
+	MLX5RoCE: connectx.NewEthernet,
+	EFA:      efa.NewModel,
 }

@@ -3,6 +3,8 @@ package connectx
 import (
 	"slices"
 
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
@@ -45,7 +47,7 @@ func (d *Device) runCommands(slots uint32) {
 	announce := d.subscriber(eventCommand) != nil
 	for i := range uint64(1 << logCommandSlots) {
 		if slots>>i&1 != 0 {
-			d.runCommand(d.dma(d.commandQueue+i<<logCommandSlotSize, 1<<logCommandSlotSize))
+			d.runCommand(d.bus.Memory(d.commandQueue+i<<logCommandSlotSize, 1<<logCommandSlotSize))
 		}
 	}
 	if announce {
@@ -62,16 +64,16 @@ func (d *Device) runCommand(slot []byte) {
 		return
 	}
 	in, out := make(record, inSize), make(record, outSize)
-	pieces{in}.fill(d.mailboxes(slot[slotInput:], slot[slotInputChain:], len(in))...)
+	kit.Pieces{in}.Fill(d.mailboxes(slot[slotInput:], slot[slotInputChain:], len(in))...)
 	d.execute(in, out)
-	d.mailboxes(slot[slotOutput:], slot[slotOutputChain:], len(out)).fill(out)
+	d.mailboxes(slot[slotOutput:], slot[slotOutputChain:], len(out)).Fill(out)
 	pci.Publish(slot[slotStatus:], slices.Concat(slot[slotStatus:][:2], []byte{0, 0}), 0)
 }
 
-func (d *Device) mailboxes(inline, chain []byte, n int) pieces {
-	all := pieces{inline[:slotInline]}
+func (d *Device) mailboxes(inline, chain []byte, n int) kit.Pieces {
+	all := kit.Pieces{inline[:slotInline]}
 	for n -= slotInline; n > 0; n -= mailboxData {
-		box := d.dma(be.Uint64(chain), mailboxSize)
+		box := d.bus.Memory(be.Uint64(chain), mailboxSize)
 		all, chain = append(all, box[:mailboxData]), box[mailboxNext:]
 	}
 	return all
@@ -81,6 +83,7 @@ func (d *Device) execute(in, out record) {
 	if d.commands == nil {
 		d.commands = d.commandSet()
 	}
+	d.stats.Commands++
 	result := statusBadOpcode
 	c, ok := d.commands[opcode(in.get(cmdOpcode))]
 	if ok {
@@ -126,14 +129,14 @@ func (d *Device) commandSet() map[opcode]command {
 		0x500: {"CREATE_QP", d.createQP},
 		0x501: {"DESTROY_QP", d.qps.with(d.destroyQP)},
 		0x502: {"RST2INIT_QP", d.qps.with(d.resetToInit)},
-		0x503: {"INIT2RTR_QP", d.qps.with(transition(stateInit, stateRTR, receiverFields()...))},
-		0x504: {"RTR2RTS_QP", d.qps.with(transition(stateRTR, stateRTS, senderFields()...))},
-		0x505: {"RTS2RTS_QP", d.qps.with(transition(stateRTS, stateRTS))},
-		0x506: {"SQERR2RTS_QP", d.qps.with(transition(stateSendError, stateRTS))},
-		0x507: {"2ERR_QP", d.qps.with(d.toError)},
+		0x503: {"INIT2RTR_QP", d.qps.with(transition(engine.Init, engine.RTR, receiverFields()...))},
+		0x504: {"RTR2RTS_QP", d.qps.with(transition(engine.RTR, engine.RTS, senderFields()...))},
+		0x505: {"RTS2RTS_QP", d.qps.with(transition(engine.RTS, engine.RTS))},
+		0x506: {"SQERR2RTS_QP", d.qps.with(transition(engine.SendError, engine.RTS))},
+		0x507: {"2ERR_QP", d.qps.with(toError)},
 		0x50a: {"2RST_QP", d.qps.with(toReset)},
 		0x50b: {"QUERY_QP", d.qps.with(queryQP)},
-		0x50e: {"INIT2INIT_QP", d.qps.with(transition(stateInit, stateInit))},
+		0x50e: {"INIT2INIT_QP", d.qps.with(transition(engine.Init, engine.Init))},
 		0x705: {"CREATE_XRC_SRQ", d.createXRCSRQ},
 		0x706: {"DESTROY_XRC_SRQ", d.srqs.release},
 		0x707: {"QUERY_XRC_SRQ", d.srqs.with(queryXRCSRQ)},
@@ -150,7 +153,7 @@ func (d *Device) commandSet() map[opcode]command {
 		0x762: {"QUERY_HCA_VPORT_CONTEXT", d.queryHCAVport},
 		0x763: {"MODIFY_HCA_VPORT_CONTEXT", d.modifyHCAVport},
 		0x764: {"QUERY_HCA_VPORT_GID", queryGID},
-		0x765: {"QUERY_HCA_VPORT_PKEY", queryPKey},
+		0x765: {"QUERY_HCA_VPORT_PKEY", d.queryPKey},
 		0x770: {"QUERY_VPORT_COUNTER", d.queryVportCounter},
 		0x771: {"ALLOC_Q_COUNTER", d.counterSets.allocate},
 		0x772: {"DEALLOC_Q_COUNTER", d.counterSets.release},
@@ -242,12 +245,12 @@ func (d *Device) managePages(in, out record) status {
 
 // teardown forgets what a driver that is leaving has left behind.
 func (d *Device) teardown(_, _ record) status {
-	for _, q := range d.qps.live {
+	for q := range d.qps.All() {
 		d.destroyQP(q, nil, nil)
 	}
-	clear(d.cqs.live)
-	clear(d.srqs.live)
-	clear(d.mkeys.live)
+	d.cqs.Clear()
+	d.srqs.Clear()
+	d.mkeys.Clear()
 	clear(d.gids)
 	d.portMTU = defaultFrameSize
 	return statusOK

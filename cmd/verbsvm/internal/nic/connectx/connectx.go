@@ -1,6 +1,6 @@
 // Package connectx is a software ConnectX-5 that the unmodified mlx5_core and
-// mlx5_ib drivers boot on. It has one port, InfiniBand or Ethernet, whose
-// traffic comes back to the same port.
+// mlx5_ib drivers boot on. It has an Ethernet port, or one or two InfiniBand
+// ports, and all traffic comes back to the card.
 //
 // The model is a judge. What hardware answers with an error completion or an
 // event, it answers likewise. What only a broken driver or provider does, it
@@ -11,7 +11,9 @@ package connectx
 import (
 	"math/bits"
 	"net/netip"
+	"time"
 
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
 	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 	"github.com/goverbs/goverbs/internal/modelstats"
 )
@@ -57,7 +59,7 @@ type Device struct {
 	options Options
 	bus     *pci.Bus
 	stats   modelstats.ConnectX
-	traffic traffic
+	engine  engine.Engine
 	health  uint32
 
 	commands     map[opcode]command
@@ -79,7 +81,7 @@ type Device struct {
 	registers map[uint64]*register // BlueFlame registers, by offset in the BAR
 	memory    deviceMemory
 
-	gsi              *qp // QP 1 on the wire
+	gsi              map[port]*qp // QP 1 on the wire
 	gids             map[uint32]gid
 	multicast        map[netip.Addr][]*qp
 	portCapabilities uint32
@@ -109,6 +111,7 @@ func New(o Options) *Device {
 		flows:       newTable[*flowTable](1, 1<<logMaxQP),
 		registers:   map[uint64]*register{},
 		memory:      deviceMemory{allocated: map[uint64]uint64{}},
+		gsi:         map[port]*qp{},
 		gids:        map[uint32]gid{},
 		multicast:   map[netip.Addr][]*qp{},
 		portMTU:     defaultFrameSize,
@@ -136,12 +139,12 @@ func (d *Device) Describe() pci.Description {
 }
 
 // Plug implements [pci.Model].
-func (d *Device) Plug(bus *pci.Bus) { d.bus = bus }
+func (d *Device) Plug(bus *pci.Bus) { d.bus, d.engine.Bus = bus, bus }
 
-// clock returns the free-running counter that stamps completions.
-func (d *Device) clock() uint64 {
+// ticks returns what the free-running counter, which stamps completions, shows at some time.
+func ticks(t time.Duration) uint64 {
 	const nanosecondsPer10Ticks = 10 * 1_000_000 / clockKHz
-	return uint64(d.bus.Now()) * 10 / nanosecondsPer10Ticks
+	return uint64(t) * 10 / nanosecondsPer10Ticks
 }
 
 // ReadBAR implements [pci.Model].
@@ -166,9 +169,9 @@ func (d *Device) readRegister(offset uint64) uint32 {
 	case regCommandQueueLow:
 		return uint32(d.commandQueue) | logCommandSlots<<4 | logCommandSlotSize
 	case regClockHigh:
-		return uint32(d.clock() >> 32)
+		return uint32(ticks(d.bus.Now()) >> 32)
 	case regClockLow:
-		return uint32(d.clock())
+		return uint32(ticks(d.bus.Now()))
 	case regHealth: // the driver declares a device dead if this stands still
 		d.health++
 		return d.health & mask24

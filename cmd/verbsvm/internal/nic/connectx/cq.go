@@ -1,6 +1,10 @@
 package connectx
 
-import "time"
+import (
+	"time"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
+)
 
 // A cqe is a completion queue entry.
 type cqe [entrySize]byte
@@ -53,14 +57,23 @@ const (
 	errNotReady      syndrome = 0x16
 )
 
+var syndromes = map[engine.Status]syndrome{
+	engine.Success:              success,
+	engine.LocalLengthError:     errLength,
+	engine.LocalOperationError:  errOperation,
+	engine.LocalProtectionError: errProtection,
+	engine.Flushed:              errFlushed,
+	engine.BindError:            errBind,
+	engine.RemoteInvalidRequest: errRemoteRequest,
+	engine.RemoteAccessError:    errRemoteAccess,
+	engine.RemoteOperationError: errRemoteOp,
+	engine.RetryExceeded:        errNoAnswer,
+	engine.RNRRetryExceeded:     errNotReady,
+}
+
 func (e *cqe) kind() completion        { return completion(e[cqeKind] >> 4) }
 func (e *cqe) setKind(kind completion) { e[cqeKind] = byte(kind) << 4 }
 func (e *cqe) failed() bool            { return e.kind() >= completionSendError }
-
-func (e *cqe) setError(kind completion, s syndrome) {
-	e.setKind(kind)
-	e[cqeSyndrome] = byte(s)
-}
 
 type cq struct {
 	ring
@@ -88,7 +101,8 @@ func (d *Device) createCQ(in, out record) status {
 		return statusBadParam
 	}
 	c := &cq{
-		ring: r, eq: ctx.get(cqEQ), uar: ctx.get(queueUAR), record: ctx.get64(cqRecord), ignoreOverrun: ctx.is(cqIgnoreOverrun),
+		ring: r, eq: ctx.get(cqEQ), uar: ctx.get(queueUAR),
+		record: ctx.get64(cqRecord), ignoreOverrun: ctx.is(cqIgnoreOverrun),
 		period: time.Duration(ctx.get(cqPeriod)) * time.Microsecond, maxCount: ctx.get(cqMaxCount),
 	}
 	result := d.cqs.create(c, out)
@@ -145,8 +159,8 @@ func (d *Device) unread(c *cq) uint32 {
 }
 
 // complete appends an entry to a CQ. If the CQ has overrun, the QP fails.
-func (d *Device) complete(q *qp, cqn uint32, entry *cqe, solicited bool) {
-	c := d.cqs.live[cqn]
+func (d *Device) complete(q *qp, cqn uint32, entry *cqe, result engine.Result, solicited bool) {
+	c := d.cqs.Get(cqn)
 	if c == nil {
 		return
 	}
@@ -158,11 +172,15 @@ func (d *Device) complete(q *qp, cqn uint32, entry *cqe, solicited bool) {
 		d.raise(d.subscriber(eventCQError), eventCQError, data)
 	}
 	if c.overrun {
-		d.abort(q, eventQPFatal)
+		q.Abort(engine.EventFatal)
 		return
 	}
-	if !entry.failed() { // an error's syndrome lies in the same place
-		be.PutUint64(entry[cqeTimestamp:], d.clock())
+	if entry.failed() {
+		entry[cqeSyndrome] = byte(syndromes[result.Status])
+	} else {
+		be.PutUint32(entry[cqeLength:], uint32(result.Length))
+		be.PutUint64(entry[cqeTimestamp:], ticks(result.Time))
+		d.scatterToCQE(c, entry, result.Data)
 	}
 	d.produce(&c.ring, (*[entrySize]byte)(entry))
 	if solicited = solicited || entry.failed(); solicited {
@@ -183,9 +201,9 @@ const (
 
 // armCQ takes a request for one event.
 func (d *Device) armCQ(uar, request, number uint32) {
-	c := d.cqs.live[number]
+	c := d.cqs.Get(number)
 	if c == nil {
-		d.strayDoorbell("CQ", number, d.cqs.existed(number))
+		d.strayDoorbell("CQ", number, d.cqs.Existed(number))
 		return
 	}
 	sequence, unread := request>>armSequenceShift, (c.produced-request)&mask24
@@ -220,7 +238,7 @@ func (d *Device) moderate(c *cq, entries uint32) {
 	case first:
 		events := c.events
 		d.bus.After(c.period, func() {
-			if c.events == events && d.cqs.live[c.number] == c {
+			if c.events == events && d.cqs.Get(c.number) == c {
 				d.notify(c)
 			}
 		})
@@ -231,5 +249,5 @@ func (d *Device) notify(c *cq) {
 	c.armed, c.held = false, 0
 	c.events++
 	d.stats.CQEvents++
-	d.raise(d.eqs.live[c.eq], eventCompletion, about(c.number))
+	d.raise(d.eqs.Get(c.eq), eventCompletion, about(c.number))
 }

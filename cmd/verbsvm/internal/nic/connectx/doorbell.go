@@ -1,5 +1,10 @@
 package connectx
 
+import (
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+)
+
 // Offsets in a UAR page.
 const (
 	uarArmCQ     = 0x20
@@ -49,9 +54,9 @@ func (d *Device) sendRecord(q *qp) uint16 {
 func (d *Device) ringSQ(uar uint32, r *register, half, doorbell uint64) {
 	h := header(doorbell)
 	again := d.beginFlame(r, half)
-	q := d.qps.live[h.qp()]
-	if q == nil || q.state == stateReset && q.wasReset {
-		d.strayDoorbell("QP", h.qp(), d.qps.existed(h.qp()))
+	q := d.qps.Get(h.qp())
+	if q == nil || q.State == engine.Reset && q.wasReset {
+		d.strayDoorbell("QP", h.qp(), d.qps.Existed(h.qp()))
 		return
 	}
 	if !d.doorbellIsSound(q, uar, h) {
@@ -60,9 +65,11 @@ func (d *Device) ringSQ(uar uint32, r *register, half, doorbell uint64) {
 	if !q.kernel {
 		d.stats.Doorbells++
 	}
-	r.halves[half] = flame{q: q, epoch: q.epoch, wqe: d.fetch(q, h.index()), copied: doorbellSize, again: again == q}
+	r.halves[half] = flame{
+		q: q, epoch: q.Epoch(), wqe: d.fetch(q, h.index()), copied: doorbellSize, again: again == q,
+	}
 	q.rung = h.index() + h.blocks()
-	d.runSQ(q)
+	q.RunSends()
 }
 
 func (d *Device) doorbellIsSound(q *qp, uar uint32, h header) bool {
@@ -75,8 +82,8 @@ func (d *Device) doorbellIsSound(q *qp, uar uint32, h header) bool {
 	switch {
 	case uar != q.ctx.get(qpUAR):
 		d.bus.Violation("%v rung through UAR %d instead of %d", q, uar, q.ctx.get(qpUAR))
-	case q.state < stateRTS:
-		d.bus.Violation("%v rung in state %v", q, q.state)
+	case q.State < engine.RTS:
+		d.bus.Violation("%v rung in state %v", q, q.State)
 	case h != inRing:
 		d.bus.Violation("%v: doorbell %#016x differs from the WQE in the ring, %#016x", q, h, inRing)
 	case h.segments() == 0:
@@ -86,7 +93,8 @@ func (d *Device) doorbellIsSound(q *qp, uar uint32, h header) bool {
 	case int16(recorded-end) < 0 || recorded != end && !d.bus.Posted():
 		d.bus.Violation("%v: doorbell for blocks up to %d, but the doorbell record holds %d", q, end, recorded)
 	case uint32(end-q.retired) > q.sqBlocks:
-		d.bus.Violation("%v: send queue overrun: %d blocks without a completion in a ring of %d", q, end-q.retired, q.sqBlocks)
+		d.bus.Violation("%v: send queue overrun: %d blocks without a completion in a ring of %d",
+			q, end-q.retired, q.sqBlocks)
 	default:
 		return true
 	}
@@ -126,7 +134,7 @@ func (r *register) forget(q *qp) {
 	}
 }
 
-func (f *flame) size() uint64 { return roundUp(uint64(len(f.wqe)), entrySize) }
+func (f *flame) size() uint64 { return kit.RoundUp(uint64(len(f.wqe)), entrySize) }
 
 // beginFlame clears a half for a new doorbell. If the register's previous use
 // was a copy to the same half, it returns that copy's QP.
@@ -136,7 +144,7 @@ func (d *Device) beginFlame(r *register, half uint64) (again *qp) {
 		if f.copied < f.size() {
 			d.bus.Violation("%v: BlueFlame copy torn after %d of %d bytes", f.q, f.copied, f.size())
 		}
-		if r.last == half && f.epoch == f.q.epoch {
+		if r.last == half && f.epoch == f.q.Epoch() {
 			again = f.q
 		}
 	}
@@ -155,11 +163,13 @@ func (d *Device) copyFlame(r *register, half, offset, value uint64) {
 	case f.again:
 		d.bus.Violation("%v: two BlueFlame copies in a row to the same half of a register", f.q)
 	case f.size() > halfSize:
-		d.bus.Violation("%v: BlueFlame copy of a WQE of %d bytes, but the register takes %d", f.q, len(f.wqe), halfSize)
+		d.bus.Violation("%v: BlueFlame copy of a WQE of %d bytes, but the register takes %d",
+			f.q, len(f.wqe), halfSize)
 	case offset != f.copied || offset >= f.size():
 		d.bus.Violation("%v: BlueFlame store at byte %d, after %d of %d bytes", f.q, offset, f.copied, f.size())
 	case offset < uint64(len(f.wqe)) && value != be.Uint64(f.wqe[offset:]) && !d.probe(f, offset, value):
-		d.bus.Violation("%v: BlueFlame copy has %#016x at byte %d, but the ring has %#016x", f.q, value, offset, be.Uint64(f.wqe[offset:]))
+		d.bus.Violation("%v: BlueFlame copy has %#016x at byte %d, but the ring has %#016x",
+			f.q, value, offset, be.Uint64(f.wqe[offset:]))
 	default:
 		if f.copied += doorbellSize; f.copied == f.size() && !f.q.kernel {
 			d.stats.BlueFlames++
@@ -173,9 +183,10 @@ func (d *Device) copyFlame(r *register, half, offset, value uint64) {
 // NOPs whose BlueFlame copy alone asks for a completion.
 func (d *Device) probe(f *flame, offset, value uint64) bool {
 	h := readHeader(f.wqe)
-	if !f.q.kernel || h.operation() != opNop || offset != doorbellSize || value != be.Uint64(f.wqe[offset:])|flagSignaled<<32 {
+	isProbe := f.q.kernel && h.operation() == opNop
+	if !isProbe || offset != doorbellSize || value != be.Uint64(f.wqe[offset:])|flagSignaled<<32 {
 		return false
 	}
-	d.completeSend(f.q, h, 0, success)
+	d.completeSend(f.q, h, engine.Result{Time: d.bus.Now()})
 	return true
 }

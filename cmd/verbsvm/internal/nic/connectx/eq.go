@@ -43,7 +43,7 @@ func (d *Device) createEQ(in, out record) status {
 }
 
 func (d *Device) subscriber(kind event) *eq {
-	for _, e := range d.eqs.live {
+	for e := range d.eqs.All() {
 		if e.events>>kind&1 != 0 {
 			return e
 		}
@@ -74,7 +74,7 @@ func about(number uint32) (data eventData) {
 // announce raises an asynchronous event about a QP.
 func (d *Device) announce(kind event, q *qp) {
 	const typeRQ, typeSQ = 1, 2
-	data := about(q.number)
+	data := about(q.Number)
 	data[eventQueueType] = map[service]byte{serviceRawRQ: typeRQ, serviceRawSQ: typeSQ}[q.service]
 	d.trace("event %#x for %v", kind, q)
 	d.raise(d.subscriber(kind), kind, data)
@@ -82,7 +82,7 @@ func (d *Device) announce(kind event, q *qp) {
 
 // armEQ takes a doorbell of the queue's number and its consumer index.
 func (d *Device) armEQ(doorbell uint32) {
-	e := d.eqs.live[doorbell>>24]
+	e := d.eqs.Get(doorbell >> 24)
 	if e == nil {
 		return
 	}

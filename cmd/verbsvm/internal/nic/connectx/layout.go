@@ -36,6 +36,7 @@ const adapterPSID part = 0x780
 // Port commands and registers.
 var (
 	registerID = field{0x50, 16}
+	cmdPort    = field{0x4c, 4}
 	tableIndex = field{0x70, 16} // of a GID or P_Key
 	gidCount   = field{0x60, 16}
 	pkeyValue  = field{0x10, 16}
@@ -103,6 +104,7 @@ var (
 var (
 	keyFree          = field{0x01, 1}
 	keyModeHigh      = field{0x03, 3}
+	keyRelaxedWrite  = field{0x0d, 1}
 	keyUMR           = field{0x10, 1}
 	keyAtomic        = field{0x11, 1}
 	keyRemoteWrite   = field{0x12, 1}
@@ -168,6 +170,9 @@ var (
 	qpSRQ          = field{0x568, 24}
 	qpDCKey        = field{0x640, 64}
 
+	qpScatterSends    = field{0x630, 8} // cs_req
+	qpScatterReceives = field{0x638, 8} // cs_res
+
 	pathPKeyIndex = field{0x10, 16}.within(qpPath)
 	pathGlobal    = field{0x28, 1}.within(qpPath)
 	pathLIDBits   = field{0x29, 7}.within(qpPath)
@@ -199,9 +204,12 @@ var (
 	dctAllowRead   = field{0x6c, 1}
 	dctAllowWrite  = field{0x6d, 1}
 	dctAllowAtomic = field{0x6e, 1}
+	dctScatter     = field{0x88, 8}
 	dctRNRTimer    = field{0x93, 5}
 	dctSRQ         = field{0xa8, 24}
 	dctPD          = field{0xc8, 24}
+	dctPort        = field{0x148, 8}
+	dctPKeyIndex   = field{0x150, 16}
 	dctKey         = field{0x100, 64}
 )
 

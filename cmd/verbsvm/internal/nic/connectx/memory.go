@@ -1,38 +1,28 @@
 package connectx
 
-import "github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
-
-// dma returns a small structure in guest memory. For an address outside RAM,
-// which the bus records as a violation, it returns zeros that lead nowhere.
-func (d *Device) dma(addr, n uint64) []byte {
-	if b, ok := d.bus.DMA(addr, n); ok {
-		return b
-	}
-	return make([]byte, n)
-}
+import (
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
+)
 
 // doorbellRecord reads a counter that software keeps in memory.
 func (d *Device) doorbellRecord(addr uint64) uint32 {
-	word := pci.Load(d.dma(addr&^3, 4))
+	word := pci.Load(d.bus.Memory(addr&^3, 4))
 	return be.Uint32(word[:])
 }
 
-// A buffer is a queue's memory, given as a list of pages.
-type buffer struct {
-	pages []uint64
-	shift uint32
-	skip  uint64
-}
-
-// newBuffer takes the pages that end a command, if they hold size bytes.
-func newBuffer(in record, logPageSize, pageOffset uint32, size uint64) (buffer, bool) {
-	const logOffsetsInPage, maxShift = 6, 40
-	b := buffer{pages: addresses(in.from(cmdPages)), shift: pageShift + logPageSize}
-	if b.shift > maxShift {
-		return buffer{}, false
+// newPageList takes the pages that end a command, if they hold size bytes.
+func newPageList(in record, logPageSize, pageOffset uint32, size uint64) (kit.PageList, bool) {
+	const offsetsInPage, maxShift = 64, 40
+	if pageShift+logPageSize > maxShift {
+		return kit.PageList{}, false
 	}
-	b.skip = uint64(pageOffset) << (b.shift - logOffsetsInPage)
-	return b, size == 0 || b.skip+size <= uint64(len(b.pages))<<b.shift
+	list := kit.PageList{PageSize: pageSize << logPageSize}
+	list.Skip = uint64(pageOffset) * (list.PageSize / offsetsInPage)
+	for _, page := range addresses(in.from(cmdPages)) {
+		list.Pages = append(list.Pages, page&^(entrySize-1))
+	}
+	return list, list.Holds(size)
 }
 
 func addresses(b []byte) (list []uint64) {
@@ -42,27 +32,18 @@ func addresses(b []byte) (list []uint64) {
 	return list
 }
 
-func (b buffer) address(offset uint64) uint64 {
-	offset += b.skip
-	return b.pages[offset>>b.shift]&^(entrySize-1) + offset&(1<<b.shift-1)
-}
-
 // entrySize is that of a CQE, an EQE and a block of a send queue. None of them
 // crosses a page.
 const entrySize = 64
 
-// read appends n bytes of a buffer to dst. The range must be aligned to the
-// smaller of n and entrySize.
-func (d *Device) read(dst []byte, b buffer, offset, n uint64) []byte {
-	for step := min(n, entrySize); n > 0; offset, n = offset+step, n-step {
-		dst = append(dst, d.dma(b.address(offset), step)...)
-	}
-	return dst
+// read returns a copy of n bytes of a queue.
+func (d *Device) read(pages kit.PageList, offset, n uint64) []byte {
+	return pages.Resolve(d.bus, offset, n).Bytes()
 }
 
 // A ring is a queue that the device fills: a CQ or an EQ.
 type ring struct {
-	buffer
+	pages    kit.PageList
 	logSize  uint32
 	stride   uint64
 	produced uint32
@@ -72,43 +53,22 @@ func newRing(in record, stride uint64) (ring, bool) {
 	ctx := in.from(cmdContext)
 	r := ring{logSize: ctx.get(queueLogSize), stride: stride}
 	var ok bool
-	r.buffer, ok = newBuffer(in, ctx.get(queueLogPageSize), ctx.get(queuePageOffset), stride<<r.logSize)
+	r.pages, ok = newPageList(in, ctx.get(queueLogPageSize), ctx.get(queuePageOffset), stride<<r.logSize)
 	return r, ok && r.logSize <= logMaxCQSize
 }
 
 func (r *ring) size() uint32 { return 1 << r.logSize }
 
+// nextSlot returns the offset of the slot that the next entry goes to.
+func (r *ring) nextSlot() uint64 { return uint64(r.produced%r.size()) * r.stride }
+
 // produce appends an entry, setting the owner bit that ends it. In a slot of
 // 128 bytes the entry takes the second half.
 func (d *Device) produce(r *ring, entry *[entrySize]byte) {
 	entry[entrySize-1] |= byte(r.produced >> r.logSize & 1)
-	end := uint64(r.produced%r.size()+1) * r.stride
-	pci.Publish(d.dma(r.address(end-entrySize), entrySize), entry[:], entrySize-4)
+	end := r.nextSlot() + r.stride
+	pci.Publish(d.bus.Memory(r.pages.Address(end-entrySize), entrySize), entry[:], entrySize-4)
 	r.produced++
-}
-
-// pieces is a run of bytes scattered over guest or device memory.
-type pieces [][]byte
-
-func (p pieces) size() (n uint64) {
-	for _, b := range p {
-		n += uint64(len(b))
-	}
-	return n
-}
-
-// fill copies from another run, as far as both reach.
-func (p pieces) fill(from ...[]byte) {
-	var source []byte
-	for _, to := range p {
-		for len(to) > 0 && (len(source) > 0 || len(from) > 0) {
-			if len(source) == 0 {
-				source, from = from[0], from[1:]
-			}
-			n := copy(to, source)
-			to, source = to[n:], source[n:]
-		}
-	}
 }
 
 // deviceMemory is the memory on the card, which the guest maps from the BAR.
@@ -132,7 +92,8 @@ func (d *Device) deviceMemoryAt(offset uint64, size int) []byte {
 	if !ok {
 		d.bus.Violation("access to device memory at %#x, which is not allocated", offset-memicStart)
 	} else if size%4 != 0 || offset%4 != 0 {
-		d.bus.Violation("access of %d bytes to device memory at %#x, which takes aligned 4-byte words", size, offset-memicStart)
+		d.bus.Violation("access of %d bytes to device memory at %#x, which takes aligned 4-byte words",
+			size, offset-memicStart)
 	}
 	return b
 }

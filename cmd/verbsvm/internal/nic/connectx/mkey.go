@@ -1,5 +1,7 @@
 package connectx
 
+import "github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+
 // How a memory key translates addresses.
 const (
 	modePhysical = 0
@@ -24,8 +26,14 @@ type mkey struct {
 }
 
 func (d *Device) createKey(in, out record) status {
-	return d.mkeys.create(&mkey{in.from(cmdContext).clone(contextSize), in.from(cmdPages)}, out)
+	m := &mkey{in.from(cmdContext).clone(contextSize), in.from(cmdPages)}
+	if d.options.RelaxedOnly && m.mode() == modePages && !m.ctx.is(keyRelaxedWrite) {
+		return statusBadParam
+	}
+	return d.mkeys.create(m, out)
 }
+
+func (m *mkey) mode() uint32 { return m.ctx.get(keyModeHigh)<<2 | m.ctx.get(keyModeLow) }
 
 // An access is what a queue wants to do through a key.
 type access struct {
@@ -35,7 +43,7 @@ type access struct {
 
 // lookup finds a key that is valid for a queue.
 func (d *Device) lookup(key uint32, a access) *mkey {
-	m := d.mkeys.live[key>>8]
+	m := d.mkeys.Get(key >> 8)
 	if m == nil || m.ctx.is(keyFree) || m.ctx.get(keyTag) != key&0xff || m.ctx.get(keyPD) != a.pd ||
 		!m.serves(a.qp) || !m.ctx.is(a.right) {
 		return nil
@@ -46,61 +54,62 @@ func (d *Device) lookup(key uint32, a access) *mkey {
 // serves reports whether the key is bound to no QP, or to this one.
 func (m *mkey) serves(qp uint32) bool { return m.ctx.get(keyQP) == anyQP || m.ctx.get(keyQP) == qp }
 
-// A segment is a range of the addresses behind a key.
-type segment struct {
-	addr, length uint64
-	key          uint32
-}
-
 // segmentSize is the unit of a WQE, and the size of a data segment.
 const segmentSize = 16
 
-func readSegment(b []byte) segment {
-	s := segment{length: uint64(be.Uint32(b)), key: be.Uint32(b[4:]), addr: be.Uint64(b[8:])}
-	if s.length == 0 {
-		s.length = 1 << 31 // which is why providers leave out empty segments
+func readSegment(b []byte) kit.Segment {
+	s := kit.Segment{Length: uint64(be.Uint32(b)), Key: be.Uint32(b[4:]), Addr: be.Uint64(b[8:])}
+	if s.Length == 0 {
+		s.Length = 1 << 31 // which is why providers leave out empty segments
 	}
 	return s
 }
 
-// translate appends the memory behind a segment, if its key allows the access.
-func (d *Device) translate(to pieces, s segment, a access) (pieces, bool) {
-	return d.descend(to, s, a, maxIndirection)
+// keyRights holds the field of a key's context that grants each right.
+var keyRights = map[kit.Rights]field{
+	kit.LocalRead: keyLocalRead, kit.LocalWrite: keyLocalWrite,
+	kit.RemoteRead: keyRemoteRead, kit.RemoteWrite: keyRemoteWrite, kit.RemoteAtomic: keyAtomic,
 }
 
-func (d *Device) descend(to pieces, s segment, a access, depth int) (pieces, bool) {
-	if s.length == 0 {
-		return to, true
-	}
-	m := d.lookup(s.key, a)
+// Translate implements [engine.Queues].
+func (q *qp) Translate(s kit.Segment, pd uint32, needed kit.Rights) (kit.Pieces, bool) {
+	return q.device.descend(nil, s, access{pd, q.Number, keyRights[needed]}, maxIndirection)
+}
+
+// descend appends the memory behind a segment, if its key allows the access.
+func (d *Device) descend(to kit.Pieces, s kit.Segment, a access, depth int) (kit.Pieces, bool) {
+	m := d.lookup(s.Key, a)
 	if m == nil || depth == 0 {
 		return nil, false
 	}
-	start, length := m.ctx.get64(keyStart), m.ctx.get64(keyLength)
-	mode := m.ctx.get(keyModeHigh)<<2 | m.ctx.get(keyModeLow)
-	offset := s.addr - start
-	if mode == modeDevice { // addressed from zero, and start is an offset in the BAR
-		offset = s.addr
+	if a.right == keyRemoteWrite && m.ctx.is(keyRelaxedWrite) {
+		d.stats.RelaxedWrites++
 	}
-	if !m.ctx.is(keyWholeSpace) && (offset > length || s.length > length-offset) {
+	start, length := m.ctx.get64(keyStart), m.ctx.get64(keyLength)
+	mode := m.mode()
+	offset := s.Addr - start
+	if mode == modeDevice { // addressed from zero, and start is an offset in the BAR
+		offset = s.Addr
+	}
+	if !m.ctx.is(keyWholeSpace) && (offset > length || s.Length > length-offset) {
 		return nil, false
 	}
 	switch mode {
 	case modePhysical:
-		b, ok := d.bus.DMA(s.addr, s.length)
+		b, ok := d.bus.DMA(s.Addr, s.Length)
 		return append(to, b), ok
 	case modeDevice:
-		b, ok := d.memory.slice(start+offset, s.length)
+		b, ok := d.memory.slice(start+offset, s.Length)
 		return append(to, b), ok
 	case modePages:
-		return d.walkPages(to, m, offset, s.length)
+		return d.walkPages(to, m, offset, s.Length)
 	case modeIndirect:
-		return d.walkSegments(to, m, segment{addr: offset, length: s.length}, a, depth-1)
+		return d.walkSegments(to, m, kit.Segment{Addr: offset, Length: s.Length}, a, depth-1)
 	}
 	return nil, false
 }
 
-func (d *Device) walkPages(to pieces, m *mkey, offset, n uint64) (pieces, bool) {
+func (d *Device) walkPages(to kit.Pieces, m *mkey, offset, n uint64) (kit.Pieces, bool) {
 	size := uint64(1) << m.ctx.get(keyLogPageSize)
 	for offset += m.ctx.get64(keyStart) % size; n > 0; {
 		if offset/size >= uint64(len(m.table)/8) {
@@ -121,31 +130,31 @@ func (d *Device) walkPages(to pieces, m *mkey, offset, n uint64) (pieces, bool) 
 
 // walkSegments follows a window to its region, which must allow the same
 // access locally.
-func (d *Device) walkSegments(to pieces, m *mkey, want segment, a access, depth int) (pieces, bool) {
+func (d *Device) walkSegments(to kit.Pieces, m *mkey, want kit.Segment, a access, depth int) (kit.Pieces, bool) {
 	if a.right == keyRemoteRead || a.right == keyLocalRead {
 		a.right = keyLocalRead
 	} else {
 		a.right = keyLocalWrite
 	}
-	for t := m.table; want.length > 0 && len(t) >= segmentSize; t = t[segmentSize:] {
+	for t := m.table; want.Length > 0 && len(t) >= segmentSize; t = t[segmentSize:] {
 		s := readSegment(t)
-		if want.addr >= s.length {
-			want.addr -= s.length
+		if want.Addr >= s.Length {
+			want.Addr -= s.Length
 			continue
 		}
-		s.addr, s.length = s.addr+want.addr, min(want.length, s.length-want.addr)
+		s.Addr, s.Length = s.Addr+want.Addr, min(want.Length, s.Length-want.Addr)
 		var ok bool
 		if to, ok = d.descend(to, s, a, depth); !ok {
 			return nil, false
 		}
-		want = segment{length: want.length - s.length}
+		want = kit.Segment{Length: want.Length - s.Length}
 	}
-	return to, want.length == 0
+	return to, want.Length == 0
 }
 
-// invalidate frees a key at the request of a peer.
-func (d *Device) invalidate(key, pd, qp uint32) bool {
-	m := d.lookup(key, access{pd, qp, keyInvalidatable})
+// Invalidate implements [engine.Queues].
+func (q *qp) Invalidate(key, pd uint32) bool {
+	m := q.device.lookup(key, access{pd, q.Number, keyInvalidatable})
 	if m != nil {
 		m.ctx.set(fields{keyFree: 1, keyQP: anyQP})
 	}

@@ -3,6 +3,8 @@ package connectx
 import (
 	"errors"
 	"slices"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 )
 
 // Sizes of headers, and offsets in them.
@@ -13,7 +15,7 @@ const (
 	ipv4HeaderSize                                     = 20
 	ipv4Class, ipv4Length, ipv4ID, ipv4Fragment        = 1, 2, 4, 6
 	ipv4TTL, ipv4Protocol, ipv4Checksum, ipv4Addresses = 8, 9, 10, 12
-	ipv4DontFragment, ipv4IsFragment                   = 0x4000, 0x3fff
+	ipv4IsFragment                                     = 0x3fff
 
 	ipv6HeaderSize                                        = 40
 	ipv6Length, ipv6Protocol, ipv6HopLimit, ipv6Addresses = 4, 6, 7, 8
@@ -80,20 +82,6 @@ func (p packet) carries(protocol byte) bool {
 	return p.protocol == protocol && !p.fragment && len(p.transport) >= least
 }
 
-// checksum is the Internet checksum. Only the last part may have an odd length.
-func checksum(parts ...[]byte) uint16 {
-	var sum uint64
-	for _, b := range parts {
-		for i, x := range b {
-			sum += uint64(x) << (8 - i%2*8)
-		}
-	}
-	for sum > 0xffff {
-		sum = sum&0xffff + sum>>16
-	}
-	return ^uint16(sum)
-}
-
 // checksumField returns the TCP or UDP checksum, if the packet is whole.
 func (p packet) checksumField() []byte {
 	switch {
@@ -107,13 +95,14 @@ func (p packet) checksumField() []byte {
 }
 
 func (p packet) transportSum() uint16 {
-	return checksum(p.addresses, []byte{0, p.protocol, byte(p.claimed >> 8), byte(p.claimed)}, p.transport[:p.claimed])
+	pseudoHeader := be.AppendUint16([]byte{0, p.protocol}, uint16(p.claimed))
+	return kit.Checksum(p.addresses, pseudoHeader, p.transport[:p.claimed])
 }
 
 func (p packet) fillChecksums(ip, transport bool) {
 	if ip && p.version == 4 {
 		be.PutUint16(p.ip[ipv4Checksum:], 0)
-		be.PutUint16(p.ip[ipv4Checksum:], checksum(p.ip))
+		be.PutUint16(p.ip[ipv4Checksum:], kit.Checksum(p.ip))
 	}
 	if sum := p.checksumField(); transport && sum != nil {
 		clear(sum)
@@ -126,7 +115,7 @@ func (p packet) fillChecksums(ip, transport bool) {
 }
 
 func (p packet) verifyChecksums() (ip, transport bool) {
-	ip = p.version == 6 || p.version == 4 && checksum(p.ip) == 0
+	ip = p.version == 6 || p.version == 4 && kit.Checksum(p.ip) == 0
 	if sum := p.checksumField(); sum != nil {
 		transport = p.transportSum() == 0 || p.version == 4 && p.protocol == protocolUDP && be.Uint16(sum) == 0
 	}
@@ -140,7 +129,8 @@ func segmentTCP(whole []byte, headerSize, mss int) ([][]byte, error) {
 	if mss == 0 || headerSize < ethernetHeaderSize {
 		return nil, errors.New("a large send needs headers and an MSS")
 	}
-	if p := parsePacket(headers); !p.carries(protocolTCP) || int(p.transport[tcpDataOffset]>>4)*4 != len(p.transport) {
+	first := parsePacket(headers)
+	if !first.carries(protocolTCP) || int(first.transport[tcpDataOffset]>>4)*4 != len(first.transport) {
 		return nil, errors.New("the inline headers of a large send do not end with a TCP header")
 	}
 	var frames [][]byte

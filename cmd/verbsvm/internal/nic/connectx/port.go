@@ -2,14 +2,46 @@ package connectx
 
 import "net/netip"
 
-// The port's addresses.
+// The first port's addresses. The second port's GUID and LID are one higher.
 const (
-	portGUID   = 0x0200_00ff_fe00_0001
-	portMAC    = 0x0200_0000_0001
-	portLID    = 1
-	linkLocal  = 0xfe80 << 48
-	fullMember = 0xffff // the one P_Key
+	portGUID  = 0x0200_00ff_fe00_0001
+	portMAC   = 0x0200_0000_0001
+	portLID   = 1
+	linkLocal = 0xfe80 << 48
 )
+
+// A P_Key is the number of a partition, and a bit for full membership.
+const (
+	defaultPKey = 0xffff
+	fullMember  = 0x8000
+	maxPKeys    = 128
+)
+
+// A port is numbered from 1. Commands name port 0 on a card that has only one.
+type port uint32
+
+func portIn(r record, f field) port { return port(max(r.get(f), 1)) }
+
+func (p port) guid() uint64 { return portGUID + uint64(p) - 1 }
+func (p port) lid() uint32  { return portLID + uint32(p) - 1 }
+
+func (d *Device) isUp(p port) bool { return uint32(p) != d.options.DownPort }
+
+func (d *Device) pkey(index uint32) uint16 {
+	table := d.options.PKeys
+	if len(table) == 0 {
+		table = []uint16{defaultPKey}
+	}
+	if int(index) >= len(table) {
+		return 0
+	}
+	return table[index]
+}
+
+// samePartition reports whether two P_Keys may talk, which two limited members may not.
+func samePartition(a, b uint16) bool {
+	return a&^fullMember != 0 && a&^fullMember == b&^fullMember && (a|b)&fullMember != 0
+}
 
 const (
 	ibMTU            = 4096
@@ -17,22 +49,29 @@ const (
 	maxFrameSize     = 10000
 )
 
-func portGID() netip.Addr {
+func (p port) gid() netip.Addr {
 	var b [16]byte
 	be.PutUint64(b[:], linkLocal)
-	be.PutUint64(b[8:], portGUID)
+	be.PutUint64(b[8:], p.guid())
 	return netip.AddrFrom16(b)
 }
 
 func (r record) gid() netip.Addr { return netip.AddrFrom16([16]byte(r.clone(16))) }
 
-func (d *Device) queryHCAVport(_, out record) status {
-	const active, linkUp, communicationManager = 4, 5, 1 << 16
-	out.from(cmdContext).set(fields{
-		hcaVportState: active, hcaPortState: active, hcaPhysicalState: linkUp, hcaLID: portLID, hcaSMLID: portLID,
+func (d *Device) queryHCAVport(in, out record) status {
+	const down, active, polling, linkUp, communicationManager = 1, 4, 2, 5, 1 << 16
+	p, ctx := portIn(in, cmdPort), out.from(cmdContext)
+	ctx.set(fields{
+		hcaVportState: down, hcaPortState: down, hcaPhysicalState: polling,
 		hcaCapabilities: uint64(d.portCapabilities), hcaChangeable: communicationManager,
-		vportPortGUID: portGUID, vportNodeGUID: portGUID, vportSystemGUID: portGUID,
+		vportPortGUID: p.guid(), vportNodeGUID: portGUID, vportSystemGUID: portGUID,
 	})
+	if d.isUp(p) {
+		ctx.set(fields{
+			hcaVportState: active, hcaPortState: active, hcaPhysicalState: linkUp,
+			hcaLID: uint64(p.lid()), hcaSMLID: portLID,
+		})
+	}
 	return statusOK
 }
 
@@ -43,7 +82,7 @@ func (d *Device) modifyHCAVport(in, _ record) status {
 }
 
 func queryGID(in, out record) status {
-	gid := portGID().AsSlice()
+	gid := portIn(in, cmdPort).gid().AsSlice()
 	if in.is(tableIndex) { // an entry without a GUID still shows the subnet prefix
 		gid = gid[:8]
 	}
@@ -52,10 +91,8 @@ func queryGID(in, out record) status {
 	return statusOK
 }
 
-func queryPKey(in, out record) status {
-	if !in.is(tableIndex) {
-		out.from(cmdContext).put(pkeyValue, fullMember)
-	}
+func (d *Device) queryPKey(in, out record) status {
+	out.from(cmdContext).put(pkeyValue, uint32(d.pkey(in.get(tableIndex))))
 	return statusOK
 }
 
@@ -115,9 +152,9 @@ const roceV1, roceV2 = 0, 2
 
 // A gid is an entry of an Ethernet port's GID table.
 type gid struct {
-	addr    netip.Addr
-	mac     uint64
-	version uint32
+	addr netip.Addr
+	mac  uint64
+	v2   bool
 }
 
 func (d *Device) setRoCEAddress(in, _ record) status {
@@ -128,7 +165,7 @@ func (d *Device) setRoCEAddress(in, _ record) status {
 	case addr.IsUnspecified():
 		delete(d.gids, index)
 	default:
-		d.gids[index] = gid{addr, entry.get64(roceMAC), entry.get(roceVersion)}
+		d.gids[index] = gid{addr, entry.get64(roceMAC), entry.get(roceVersion) == roceV2}
 	}
 	return statusOK
 }

@@ -4,25 +4,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 )
 
-// A state is that of a QP.
-type state uint32
-
-const (
-	stateReset     state = 0
-	stateInit      state = 1
-	stateRTR       state = 2
-	stateRTS       state = 3
-	stateSendError state = 4
-	stateError     state = 6
-)
-
-func (s state) String() string {
-	return map[state]string{
-		stateReset: "RESET", stateInit: "INIT", stateRTR: "RTR", stateRTS: "RTS", stateSendError: "SQE", stateError: "ERR",
-	}[s]
+// stateCodes holds the number that a QP's context has for each state.
+var stateCodes = map[engine.State]uint32{
+	engine.Reset: 0, engine.Init: 1, engine.RTR: 2, engine.RTS: 3, engine.SendError: 4, engine.Error: 6,
 }
 
 // A service is the transport of a QP.
@@ -51,18 +40,34 @@ var serviceNames = map[service]string{
 
 func (s service) reliable() bool { return s == serviceRC || s == serviceXRC || s == serviceDCI }
 
+// transport returns the rules that the engine applies to a service.
+func (s service) transport() engine.Transport {
+	switch s {
+	case serviceUC:
+		return engine.UC
+	case serviceUD:
+		return engine.UD
+	case serviceDCI:
+		return engine.DCInitiator
+	case serviceDCT:
+		return engine.DCTarget
+	}
+	return engine.RC // Any error fails such a queue as a whole.
+}
+
 // Kinds of receive queue.
 const rqOwn, rqShared, rqNone = 0, 1, 3
 
-// A qp is a QP, a DC target, or one half of a raw packet QP.
+// A qp is a QP, a DC target, or one half of a raw packet QP. It implements [engine.Queues].
 type qp struct {
-	buffer
-	number  uint32
+	*engine.QP
+	device  *Device
+	pages   kit.PageList
 	service service
-	state   state
 	ctx     record // in a QP's layout, whatever the service
 	created record // the context that a raw queue or DC target came with
 	kernel  bool
+	gsi     bool // It is QP 1 on the wire.
 
 	sqBlocks  uint32 // zero if it has no send queue
 	sqOffset  uint64 // the send ring follows the receive ring
@@ -71,7 +76,6 @@ type qp struct {
 
 	progress
 	wasReset bool
-	epoch    int // a timer of an earlier epoch does nothing
 }
 
 // progress is what a reset clears.
@@ -79,18 +83,10 @@ type progress struct {
 	// Blocks of the send ring are rung, then sent, then retired by a CQE.
 	rung, sent, retired uint16
 	received            uint16
-	timeouts, rnrNaks   uint32 // of the WQE at sent
-	sending, waiting    bool
-	established         bool
+	afterUMR            bool // the WQE before sent is a UMR, and the same doorbell rang both
 }
 
-func (q *qp) String() string { return fmt.Sprintf("%s %#x", serviceNames[q.service], q.number) }
-
-func (q *qp) pd() uint32 { return q.ctx.get(qpPD) }
-
-func (q *qp) receiving() bool {
-	return q.state == stateRTR || q.state == stateRTS || q.state == stateSendError
-}
+func (q *qp) String() string { return fmt.Sprintf("%s %#x", serviceNames[q.service], q.Number) }
 
 // addQP numbers a queue whose context is complete.
 func (d *Device) addQP(q *qp, in, out record) status {
@@ -100,24 +96,54 @@ func (d *Device) addQP(q *qp, in, out record) status {
 	if q.ctx.get(qpRQType) == rqOwn {
 		q.rqEntries, q.rqStride = 1<<q.ctx.get(qpLogRQSize), segmentSize<<q.ctx.get(qpLogRQStride)
 	}
-	q.sqOffset = roundUp(uint64(q.rqEntries)*q.rqStride, entrySize)
+	q.sqOffset = kit.RoundUp(uint64(q.rqEntries)*q.rqStride, entrySize)
+	size := q.sqOffset + uint64(q.sqBlocks)*entrySize
 	var ok bool
-	q.buffer, ok = newBuffer(in, q.ctx.get(qpLogPageSize), q.ctx.get(qpPageOffset), q.sqOffset+uint64(q.sqBlocks)*entrySize)
+	q.pages, ok = newPageList(in, q.ctx.get(qpLogPageSize), q.ctx.get(qpPageOffset), size)
 	if _, known := serviceNames[q.service]; !ok || !known || q.rqStride > maxReceiveWQE || q.ctx.is(qpSignature) {
 		return statusBadParam
 	}
+	q.device, q.QP = d, d.engine.NewQP(q.service.transport(), q)
+	q.OwnsReceives = q.rqEntries > 0
+	q.loadContext()
 	result := d.qps.create(q, out)
-	q.number = out.get(cmdNumber)
+	q.Number = out.get(cmdNumber)
 	return result
+}
+
+// loadContext tells the engine what the context says.
+func (q *qp) loadContext() {
+	c := q.ctx
+	q.Attributes = engine.Attributes{
+		PD: c.get(qpPD), QKey: c.get(qpQKey), RemoteQP: c.get(qpRemote),
+		SendPSN: c.get(qpSendPSN), ReceivePSN: c.get(qpReceivePSN),
+		MTU: 128 << c.get(qpMTU), MaxMessage: 1 << c.get(qpLogMaxLength),
+		Retries: c.get(qpRetries), Timeout: c.get(pathTimeout),
+		RNRRetries: c.get(qpRNRRetries), RNRTimer: c.get(qpRNRTimer),
+	}
+	for right, f := range qpRights {
+		if c.is(f) {
+			q.Allowed |= right
+		}
+	}
+}
+
+var qpRights = map[kit.Rights]field{
+	kit.RemoteRead: qpAllowRead, kit.RemoteWrite: qpAllowWrite, kit.RemoteAtomic: qpAllowAtomic,
+}
+
+// storeContext puts in the context what the engine has changed.
+func (q *qp) storeContext() {
+	q.ctx.put(qpState, stateCodes[q.State])
+	q.ctx.put(qpSendPSN, q.SendPSN)
+	q.ctx.put(qpReceivePSN, q.ReceivePSN)
 }
 
 func (d *Device) createQP(in, out record) status {
 	ctx := in.from(cmdQPContext).clone(qpContextSize)
 	q := &qp{ctx: ctx, service: service(ctx.get(qpService))}
-	if q.service == serviceGSI {
-		d.gsi = q
-	}
-	if q.service == serviceGSI || q.service == serviceSMI {
+	q.gsi = q.service == serviceGSI
+	if q.gsi || q.service == serviceSMI {
 		q.service = serviceUD
 	}
 	return d.addQP(q, in, out)
@@ -131,11 +157,11 @@ func (d *Device) destroyQP(q *qp, _, _ record) status {
 	for group := range d.multicast {
 		d.leave(q, group)
 	}
-	return d.qps.remove(q.number)
+	return d.qps.remove(q.Number)
 }
 
 func queryQP(q *qp, _, out record) status {
-	q.ctx.put(qpState, uint32(q.state))
+	q.storeContext()
 	copy(out.from(cmdQPContext), q.ctx)
 	return statusOK
 }
@@ -158,19 +184,21 @@ func senderFields() []field {
 }
 
 // transition returns the command that moves a QP between two states.
-func transition(from, to state, required ...field) func(*qp, record, record) status {
+func transition(from, to engine.State, required ...field) func(*qp, record, record) status {
 	return func(q *qp, in, _ record) status {
-		if q.state != from {
+		if q.State != from {
 			return statusBadState
 		}
 		next := in.from(cmdQPContext)
+		q.storeContext()
 		q.ctx.take(next, required...)
 		for position, f := range optionalFields {
 			if in.get(qpOptional)>>position&1 != 0 {
 				q.ctx.take(next, f)
 			}
 		}
-		q.state = to
+		q.loadContext()
+		q.State = to
 		return statusOK
 	}
 }
@@ -178,9 +206,12 @@ func transition(from, to state, required ...field) func(*qp, record, record) sta
 func (d *Device) resetToInit(q *qp, in, out record) status {
 	// The kernel's UMR QP gets its PD only now.
 	required := append(slices.Collect(maps.Values(optionalFields)), qpPD, qpReservedKey)
-	result := transition(stateReset, stateInit, required...)(q, in, out)
+	result := transition(engine.Reset, engine.Init, required...)(q, in, out)
 	if result == statusOK {
 		q.kernel = q.ctx.is(qpReservedKey)
+		if q.gsi {
+			d.gsi[q.port()] = q
+		}
 		d.checkRestart(q)
 	}
 	return result
@@ -202,64 +233,29 @@ func toReset(q *qp, _, _ record) status {
 }
 
 func (q *qp) reset() {
-	q.wasReset = q.wasReset || q.state != stateReset
-	q.state, q.progress = stateReset, progress{}
-	q.epoch++
+	q.wasReset = q.wasReset || q.State != engine.Reset
+	q.progress = progress{}
+	q.Reset()
 }
 
-func (d *Device) toError(q *qp, _, _ record) status {
-	d.fail(q)
+func toError(q *qp, _, _ record) status {
+	q.Fail()
 	return statusOK
 }
 
-// abort fails a QP for a cause that no completion can report.
-func (d *Device) abort(q *qp, cause event) {
-	if q.state != stateError && q.service != serviceDCT {
-		d.announce(cause, q)
-		d.fail(q)
+// Raise implements [engine.Queues].
+func (q *qp) Raise(e engine.Event) {
+	if e != engine.EventFailed || q.ctx.get(qpRQType) == rqShared {
+		q.device.announce(qpEvents[e], q)
 	}
 }
 
-// fail moves a QP to the error state and flushes it. A DC target outlives the
-// errors of its connections.
-func (d *Device) fail(q *qp) {
-	if q.state == stateError || q.service == serviceDCT {
-		return
-	}
-	q.state, q.waiting = stateError, false
-	q.epoch++
-	d.runSQ(q)
-	if q.ctx.get(qpRQType) == rqShared {
-		d.announce(eventLastWQE, q)
-	}
-	if q.rqEntries > 0 {
-		d.flushReceives(q, minFlushPoll)
-	}
-}
-
-// Posting a receive rings no doorbell, so a failed QP is polled.
-const minFlushPoll, maxFlushPoll = time.Millisecond, 32 * time.Millisecond
-
-func (d *Device) flushReceives(q *qp, poll time.Duration) {
-	for {
-		r, ok := d.takeReceive(q, nil)
-		if !ok {
-			break
-		}
-		r.entry.setError(completionReceiveError, errFlushed)
-		d.complete(q, r.cq, r.entry, false)
-	}
-	d.later(q, poll, func() { d.flushReceives(q, min(2*poll, maxFlushPoll)) })
-}
-
-// later runs f after a delay, unless the QP fails, is reset or is destroyed.
-func (d *Device) later(q *qp, delay time.Duration, f func()) {
-	epoch := q.epoch
-	d.bus.After(delay, func() {
-		if q.epoch == epoch {
-			f()
-		}
-	})
+var qpEvents = map[engine.Event]event{
+	engine.EventEstablished:    eventEstablished,
+	engine.EventFatal:          eventQPFatal,
+	engine.EventInvalidRequest: eventInvalidRequest,
+	engine.EventAccessError:    eventAccessError,
+	engine.EventFailed:         eventLastWQE,
 }
 
 // noUserIndex is the user index by which a context asks for CQE version 0.
@@ -272,14 +268,15 @@ func (d *Device) newCQE(q *qp, s *srq, kind completion, counter uint16) *cqe {
 		index = s.userIndex
 	}
 	if d.options.CQEVersion0 || index == noUserIndex {
-		if index = 0; s != nil {
+		index = 0
+		if s != nil {
 			index = s.number
 		}
 	}
 	e := new(cqe)
 	e.setKind(kind)
 	be.PutUint32(e[cqeIndex:], index)
-	be.PutUint32(e[cqeQP:], q.number)
+	be.PutUint32(e[cqeQP:], q.Number)
 	be.PutUint16(e[cqeCounter:], counter)
 	return e
 }

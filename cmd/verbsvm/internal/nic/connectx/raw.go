@@ -1,9 +1,14 @@
 package connectx
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+)
 
 // The states of an SQ or RQ, and what they amount to for a QP.
-var rawStates = map[uint32]state{0: stateReset, 1: stateRTS, 3: stateError}
+var rawStates = map[uint32]engine.State{0: engine.Reset, 1: engine.RTS, 3: engine.Error}
 
 // A tir is a destination of flow steering. The model delivers only to those
 // that name one RQ; the kernel's netdev has the other kind.
@@ -40,8 +45,8 @@ func newRawQueue(s service, in record) *qp {
 func (d *Device) createSQ(in, out record) status {
 	q := newRawQueue(serviceRawSQ, in)
 	q.ctx.put(qpRQType, rqNone)
-	domain, ok := d.tises.live[q.created.get(rawTIS)]
-	q.kernel = !ok || domain == d.netdevDomain
+	tis := q.created.get(rawTIS)
+	q.kernel = !d.tises.Has(tis) || d.tises.Get(tis) == d.netdevDomain
 	return d.addQP(q, in, out)
 }
 
@@ -57,21 +62,21 @@ func (d *Device) createRQ(in, out record) status {
 
 func (d *Device) modifyRawQueue(q *qp, in, _ record) status {
 	switch next, ok := rawStates[in.from(cmdWideContext).get(rawState)]; {
-	case !ok || next == stateRTS && q.state == stateError:
+	case !ok || next == engine.RTS && q.State == engine.Error:
 		return statusBadState
-	case next == stateError:
-		d.fail(q)
-	case next == stateReset:
+	case next == engine.Error:
+		q.Fail()
+	case next == engine.Reset:
 		q.reset()
 	default:
-		q.state = next
+		q.State = next
 	}
 	return statusOK
 }
 
 func queryRawQueue(q *qp, _, out record) status {
 	for code, s := range rawStates {
-		if s == q.state {
+		if s == q.State {
 			q.created.put(rawState, code)
 		}
 	}
@@ -87,31 +92,39 @@ const (
 
 // sendFrames transmits a raw WQE. The frames come back in through steering, as
 // if a loopback plug sat in the port.
-func (d *Device) sendFrames(q *qp, w *wqe, payload pieces) syndrome {
+func (d *Device) sendFrames(q *qp, w *wqe) engine.Status {
 	headers := w.ethernet[ethernetInline:][:be.Uint16(w.ethernet[ethernetInlineSize:])]
-	frames := [][]byte{slices.Concat(headers, slices.Concat(payload...))}
+	if uint64(len(headers))+w.request.Length() > q.MaxMessage {
+		return engine.LocalLengthError
+	}
+	payload, ok := q.Gather(w.request.Local, kit.LocalRead)
+	if !ok {
+		return engine.LocalProtectionError
+	}
+	frames := [][]byte{slices.Concat(headers, payload.Bytes())}
 	if d.options.InlineL2 && len(headers) < ethernetHeaderSize+vlanSize {
 		d.bus.Violation("%v, WQE %d: %d bytes of inline header, but the device needs 18", q, q.sent, len(headers))
-		return errOperation
+		return engine.LocalOperationError
 	}
 	if w.operation() == opLSO {
+		mss := int(be.Uint16(w.ethernet[ethernetMSS:]))
 		var err error
-		if frames, err = segmentTCP(frames[0], len(headers), int(be.Uint16(w.ethernet[ethernetMSS:]))); err != nil {
+		if frames, err = segmentTCP(frames[0], len(headers), mss); err != nil {
 			d.trace("%v, WQE %d: %v", q, q.sent, err)
-			return errOperation
+			return engine.LocalOperationError
 		}
 	}
 	for _, frame := range frames {
 		if len(frame) < ethernetHeaderSize {
-			return errLength
+			return engine.LocalLengthError
 		}
-		p := parsePacket(frame)
-		p.fillChecksums(w.ethernet[ethernetFlags]&offloadIPChecksum != 0, w.ethernet[ethernetFlags]&offloadL4Checksum != 0)
+		p, offloads := parsePacket(frame), w.ethernet[ethernetFlags]
+		p.fillChecksums(offloads&offloadIPChecksum != 0, offloads&offloadL4Checksum != 0)
 		if len(frame)+fcsSize > int(d.portMTU) || !d.steer(p) {
 			d.stats.Dropped++
 		}
 	}
-	return success
+	return engine.Success
 }
 
 // What a receive completion says of a frame.
@@ -127,13 +140,13 @@ const (
 )
 
 func (d *Device) receiveFrame(t tir, p packet, tag uint32) bool {
-	q := d.qps.live[t.rq]
-	if t.indirect || q == nil || q.service != serviceRawRQ || !q.receiving() {
+	q := d.qps.Get(t.rq)
+	if t.indirect || q == nil || q.service != serviceRawRQ || !q.Receiving() {
 		return false
 	}
 	r, ok := d.takeReceive(q, nil)
 	if !ok {
-		d.traffic.outOfBuffer++
+		d.engine.OutOfBuffer++
 		return false
 	}
 	be.PutUint32(r.entry[cqeQP:], tag)
@@ -141,12 +154,12 @@ func (d *Device) receiveFrame(t tir, p packet, tag uint32) bool {
 	r.entry[cqeChecksums] = byte(checksumIPGood*bit(ipGood) | checksumL4Good*bit(l4Good))
 	r.entry[cqeHeaders] = byte(headersIPv4*bit(p.version == 4) | headersIPv6*bit(p.version == 6) |
 		headersTCP*bit(p.carries(protocolTCP)) | headersUDP*bit(p.carries(protocolUDP)))
-	data := pieces{p.frame}
+	data := kit.Pieces{p.frame}
 	if p.tagged && !q.created.is(rawKeepVLAN) {
 		r.entry[cqeHeaders] |= headersStrippedVLAN
 		be.PutUint16(r.entry[cqeVLAN:], p.vlan)
-		data = pieces{p.frame[:etherTypeOffset], p.frame[etherTypeOffset+vlanSize:]}
+		data = kit.Pieces{p.frame[:etherTypeOffset], p.frame[etherTypeOffset+vlanSize:]}
 	}
-	d.deliver(q, r, data, false)
+	q.Deliver(d.offer(q, r), data)
 	return true
 }

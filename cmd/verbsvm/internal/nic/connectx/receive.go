@@ -1,10 +1,71 @@
 package connectx
 
+import (
+	"slices"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
+)
+
 // A receive is a receive WQE that a message has claimed.
 type receive struct {
-	list   []byte // of data segments
-	pd, cq uint32
-	entry  *cqe
+	list      []byte // of data segments
+	pd, cq    uint32
+	entry     *cqe
+	solicited bool
+}
+
+// TakeReceive implements [engine.Queues].
+func (q *qp) TakeReceive(m *engine.Message) (engine.Receive, bool) {
+	d := q.device
+	if m == nil {
+		r, ok := d.takeReceive(q, nil)
+		return d.offer(q, r), ok
+	}
+	w := m.WQE.(*wqe)
+	shared := d.sharedQueue(q)
+	if q.service == serviceXRC {
+		shared = d.srqs.Get(w.srq)
+	}
+	r, ok := d.takeReceive(q, shared)
+	if !ok {
+		return engine.Receive{}, false
+	}
+	if kind, special := receiveKinds[m.Op]; special {
+		r.entry.setKind(kind)
+		be.PutUint32(r.entry[cqeImmediate:], m.Immediate)
+	}
+	if q.gsi {
+		be.PutUint32(r.entry[cqeImmediate:], uint32(q.pkey()))
+	}
+	d.describe(r.entry, w.from, w.route)
+	r.solicited = m.Solicited
+	return d.offer(q, r), true
+}
+
+var receiveKinds = map[engine.Op]completion{
+	engine.OpWriteImmediate: completionWriteImmediate,
+	engine.OpSendImmediate:  completionImmediate,
+	engine.OpSendInvalidate: completionInvalidate,
+}
+
+// offer puts a claimed receive in the engine's terms.
+func (d *Device) offer(q *qp, r receive) engine.Receive {
+	offered := engine.Receive{PD: r.pd, CQERoom: d.scatterRoom(q.ctx.get(qpScatterReceives), r.cq)}
+	for b := range slices.Chunk(r.list, segmentSize) {
+		s := readSegment(b)
+		if s.Key == keyEndOfList {
+			break
+		}
+		offered.Buffers = append(offered.Buffers, s)
+	}
+	offered.Finish = func(result engine.Result) {
+		if result.Status != engine.Success {
+			r.entry.setKind(completionReceiveError)
+			be.PutUint32(r.entry[cqeQP:], q.Number) // in place of a frame's flow tag
+		}
+		d.complete(q, r.cq, r.entry, result, r.solicited)
+	}
+	return offered
 }
 
 // takeReceive consumes a WQE of s or, if s is nil, of the QP's own queue.
@@ -23,54 +84,11 @@ func (d *Device) takeReceive(q *qp, s *srq) (receive, bool) {
 		return receive{}, false
 	}
 	r := receive{
-		list: d.read(nil, q.buffer, uint64(uint32(q.received)%q.rqEntries)*q.rqStride, q.rqStride),
-		pd:   q.pd(), cq: q.ctx.get(qpReceiveCQ), entry: d.newCQE(q, nil, completionReceive, q.received),
+		list: d.read(q.pages, uint64(uint32(q.received)%q.rqEntries)*q.rqStride, q.rqStride),
+		pd:   q.PD, cq: q.ctx.get(qpReceiveCQ), entry: d.newCQE(q, nil, completionReceive, q.received),
 	}
 	q.received++
 	return r, true
-}
-
-// scatter writes a message into a receive's buffers. Like hardware, it checks
-// only the segments that the message reaches.
-func (d *Device) scatter(q *qp, r receive, data pieces) syndrome {
-	var room pieces
-	left := data.size()
-	for list := r.list; left > 0; list = list[segmentSize:] {
-		if len(list) == 0 {
-			return errLength
-		}
-		s := readSegment(list)
-		if s.key == keyEndOfList {
-			return errLength
-		}
-		s.length = min(s.length, left)
-		var ok bool
-		if room, ok = d.translate(room, s, access{r.pd, q.number, keyLocalWrite}); !ok {
-			return errProtection
-		}
-		left -= s.length
-	}
-	room.fill(data...)
-	return success
-}
-
-// deliver completes a receive with a message, or fails the QP if it does not fit.
-func (d *Device) deliver(q *qp, r receive, data pieces, solicited bool) syndrome {
-	result := d.scatter(q, r, data)
-	if result == success {
-		be.PutUint32(r.entry[cqeLength:], uint32(data.size()))
-		d.complete(q, r.cq, r.entry, solicited)
-	} else {
-		d.reject(q, r, result)
-	}
-	return result
-}
-
-func (d *Device) reject(q *qp, r receive, cause syndrome) {
-	r.entry.setError(completionReceiveError, cause)
-	be.PutUint32(r.entry[cqeQP:], q.number)
-	d.complete(q, r.cq, r.entry, false)
-	d.fail(q)
 }
 
 // sharedQueue returns the SRQ that a QP receives from, or nil.
@@ -78,5 +96,5 @@ func (d *Device) sharedQueue(q *qp) *srq {
 	if q.ctx.get(qpRQType) != rqShared {
 		return nil
 	}
-	return d.srqs.live[q.ctx.get(qpSRQ)]
+	return d.srqs.Get(q.ctx.get(qpSRQ))
 }

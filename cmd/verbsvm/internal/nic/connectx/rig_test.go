@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
@@ -68,20 +70,20 @@ func (r *rig) withPages(pages ...uint64) record {
 func (r *rig) submit(in record) record {
 	out := make(record, cmdPages/8)
 	slot := r.RAM[:1<<logCommandSlotSize]
-	chain := func(size, inline, link int, first uint64, n int) pieces {
+	chain := func(size, inline, link int, first uint64, n int) kit.Pieces {
 		be.PutUint32(slot[size:], uint32(n))
 		be.PutUint64(slot[link:], first)
-		all := pieces{slot[inline:][:slotInline]}
-		for box := first; all.size() < uint64(n); box += 1024 {
+		all := kit.Pieces{slot[inline:][:slotInline]}
+		for box := first; all.Size() < uint64(n); box += 1024 {
 			be.PutUint64(r.RAM[box+mailboxNext:], box+1024)
 			all = append(all, r.RAM[box:][:mailboxData])
 		}
 		return all
 	}
-	chain(slotInputSize, slotInput, slotInputChain, 2*pageSize, len(in)).fill(in)
+	chain(slotInputSize, slotInput, slotInputChain, 2*pageSize, len(in)).Fill(in)
 	answer := chain(slotOutputSize, slotOutput, slotOutputChain, pageSize, len(out))
 	r.Write(0, regCommandDoorbell, 4, uint64(bits.ReverseBytes32(1)))
-	pieces{out}.fill(answer...)
+	kit.Pieces{out}.Fill(answer...)
 	return out
 }
 
@@ -216,10 +218,12 @@ func (r *rig) pair(s service, ctx fields) (a, b *end) {
 	return a, b
 }
 
-func (e *end) state() state {
+func (e *end) state() engine.State {
 	in := e.withPages()
 	in.put(cmdNumber, e.number)
-	return state(e.command("QUERY_QP", in).from(cmdQPContext).get(qpState))
+	code := e.command("QUERY_QP", in).from(cmdQPContext).get(qpState)
+	states := []engine.State{engine.Reset, engine.Init, engine.RTR, engine.RTS, engine.SendError, 6: engine.Error}
+	return states[code]
 }
 
 func dataSegment(length, key uint32, addr uint64) []byte {
@@ -234,7 +238,7 @@ func remoteSegment(key uint32, addr uint64) []byte {
 
 func inlineSegment(text string) []byte {
 	b := append(be.AppendUint32(nil, inlineFlag|uint32(len(text))), text...)
-	return record(b).clone(int(roundUp(uint64(len(b)), segmentSize)))
+	return record(b).clone(int(kit.RoundUp(uint64(len(b)), segmentSize)))
 }
 
 func addressVector(to *end, more fields) []byte {
@@ -287,7 +291,7 @@ func (e *end) post(op operation, segments ...[]byte) { e.submitWQE(e.build(op, s
 // flame queues a WQE and returns its BlueFlame copy.
 func (e *end) flame(op operation, segments ...[]byte) []byte {
 	w := e.queue(e.build(op, segments...))
-	return record(w).clone(int(roundUp(uint64(len(w)), entrySize)))
+	return record(w).clone(int(kit.RoundUp(uint64(len(w)), entrySize)))
 }
 
 // newSRQ returns the number of a list of depth WQEs, each linked to the next.

@@ -1,8 +1,10 @@
 package connectx
 
+import "github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+
 // An srq is a shared receive queue: a linked list of WQEs.
 type srq struct {
-	buffer
+	pages      kit.PageList
 	created    record
 	number, pd uint32
 	record     uint64
@@ -40,7 +42,7 @@ func (d *Device) createXRCSRQ(in, out record) status {
 
 func (d *Device) addSRQ(s *srq, in, out record, logPageSize, pageOffset uint32) status {
 	var ok bool
-	s.buffer, ok = newBuffer(in, logPageSize, pageOffset, uint64(s.entries)*s.stride)
+	s.pages, ok = newPageList(in, logPageSize, pageOffset, uint64(s.entries)*s.stride)
 	if !ok || s.entries > 1<<logMaxQueueSize || s.stride < segmentSize || s.stride > maxReceiveWQE {
 		return statusBadParam
 	}
@@ -91,8 +93,9 @@ func (d *Device) takeShared(q *qp, s *srq) (receive, bool) {
 	if posted == 0 {
 		return receive{}, false
 	}
-	w := d.read(nil, s.buffer, uint64(s.head)*s.stride, s.stride)
-	r := receive{list: w[segmentSize:], pd: s.pd, cq: q.ctx.get(qpReceiveCQ), entry: d.newCQE(q, s, completionReceive, s.head)}
+	w := d.read(s.pages, uint64(s.head)*s.stride, s.stride)
+	r := receive{list: w[segmentSize:], pd: s.pd, cq: q.ctx.get(qpReceiveCQ)}
+	r.entry = d.newCQE(q, s, completionReceive, s.head)
 	if s.xrc {
 		r.cq = s.cq
 	}

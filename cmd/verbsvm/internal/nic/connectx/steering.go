@@ -57,7 +57,7 @@ func (d *Device) destroyFlowGroup(in, _ record) status { return d.groups.remove(
 
 func (d *Device) withFlowTable(f func(*flowTable, record) status) handler {
 	return func(in, _ record) status {
-		t := d.flows.live[in.get(flowTableID)]
+		t := d.flows.Get(in.get(flowTableID))
 		if t == nil {
 			return statusBadResource
 		}
@@ -66,9 +66,9 @@ func (d *Device) withFlowTable(f func(*flowTable, record) status) handler {
 }
 
 func (d *Device) setFlowEntry(t *flowTable, in record) status {
-	mask, ok := d.groups.live[in.get(flowEntryGroup)]
+	mask := d.groups.Get(in.get(flowEntryGroup))
 	list, size := in.from(flowDestinationList), int(in.get(flowDestinations))*destinationSize
-	if !ok || size > len(list) {
+	if mask == nil || size > len(list) {
 		return statusBadParam
 	}
 	e := flowEntry{mask: mask, value: in.from(flowEntryValue).clone(matchSize), tag: in.get(flowTag)}
@@ -91,7 +91,7 @@ func (d *Device) steer(p packet) bool {
 }
 
 func (d *Device) steerFrom(id uint32, p packet, key record, hops *int) (delivered bool) {
-	t := d.flows.live[id]
+	t := d.flows.Get(id)
 	if *hops--; t == nil || *hops < 0 {
 		return false
 	}
@@ -104,7 +104,7 @@ func (d *Device) steerFrom(id uint32, p packet, key record, hops *int) (delivere
 		case toTable:
 			delivered = d.steerFrom(id, p, key, hops) || delivered
 		case toTIR:
-			delivered = d.receiveFrame(d.tirs.live[id], p, e.tag) || delivered
+			delivered = d.receiveFrame(d.tirs.Get(id), p, e.tag) || delivered
 		}
 	}
 	return delivered

@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
 )
 
 func TestSendsWrapTheRingsAndCounters(t *testing.T) {
@@ -88,27 +90,21 @@ func TestHardwareErrors(t *testing.T) {
 			r.Advance(time.Second)
 			assert.Equal(t, []syndrome{c.want}, a.cq.outcomes())
 			assert.Equal(t, c.events, r.raised())
-			assert.Equal(t, c.want != success, a.state() == stateError)
+			assert.Equal(t, c.want != success, a.state() == engine.Error)
 		})
 	}
 }
 
 func TestRNRRetriesUntilAReceiveIsPosted(t *testing.T) {
 	r := newRig(t, Options{})
-	a, b := r.pair(serviceRC, fields{qpRNRRetries: retryForever})
+	a, b := r.pair(serviceRC, fields{qpRNRRetries: engine.RetryForever})
 	a.post(opSend)
 	a.post(opNop)
 	r.Advance(10 * time.Second)
 	require.Empty(t, a.cq.outcomes())
 	b.postReceive(8)
-	r.Advance(maxRNRBackoff * time.Millisecond)
+	r.Advance(engine.MaxRNRBackoff)
 	assert.Equal(t, []syndrome{success, success}, a.cq.outcomes())
-}
-
-func TestRNRDelays(t *testing.T) {
-	for code, microseconds := range map[uint32]int64{0: 655360, 1: 10, 2: 20, 3: 30, 5: 60, 12: 640, 31: 491520} {
-		assert.Equal(t, microseconds, rnrDelay(code).Microseconds())
-	}
 }
 
 func TestErrorStateFlushes(t *testing.T) {
@@ -121,7 +117,7 @@ func TestErrorStateFlushes(t *testing.T) {
 	a.modify("2ERR_QP", nil)
 	a.post(opSend)
 	a.postReceive(8)
-	r.Advance(maxFlushPoll)
+	r.Advance(engine.MaxFlushPoll)
 	assert.Equal(t, []syndrome{errFlushed, errFlushed, errFlushed, errFlushed}, a.cq.outcomes())
 }
 
@@ -134,7 +130,7 @@ func TestStates(t *testing.T) {
 	a.post(opWrite, remoteSegment(0, 0))
 	require.Empty(t, a.cq.outcomes())
 	b.modify("INIT2RTR_QP", fields{qpRemote: uint64(a.number)})
-	r.Advance(minRetryDelay)
+	r.Advance(engine.MinRetryDelay)
 	assert.Equal(t, []syndrome{success}, a.cq.outcomes())
 	assert.Equal(t, []event{eventEstablished}, r.raised())
 
@@ -148,9 +144,9 @@ func TestUnreliableErrorStopsOnlySends(t *testing.T) {
 	a, b := r.pair(serviceUD, nil)
 	a.postReceive(64)
 	a.post(opSend, addressVector(b, nil), dataSegment(1, 0, 0))
-	require.Equal(t, stateSendError, a.state())
+	require.Equal(t, engine.SendError, a.state())
 	b.post(opSend, addressVector(a, fields{avQKey: rigQKey + 1}))
-	b.post(opSend, addressVector(a, fields{avQKey: ownQKey}))
+	b.post(opSend, addressVector(a, fields{avQKey: engine.OwnQKey}))
 	assert.Equal(t, []syndrome{errProtection, success}, a.cq.outcomes())
 	assert.EqualValues(t, 1, r.device.stats.Dropped)
 	assert.Equal(t, statusOK, a.modify("SQERR2RTS_QP", nil))
@@ -232,10 +228,10 @@ func TestCQOverrunFailsTheQP(t *testing.T) {
 	assert.Len(t, a.cq.outcomes(), 2*depth)
 }
 
-func TestParseOptions(t *testing.T) {
-	o, err := ParseOptions([]string{"blueflame=off", "cqe-version=0", "inline=l2", "function=vf"})
-	require.NoError(t, err)
+func TestOptions(t *testing.T) {
+	var o Options
+	require.NoError(t, o.parse([]string{"blueflame=off", "cqe-version=0", " Inline = L2", "function=vf"}))
 	assert.Equal(t, Options{NoBlueFlame: true, CQEVersion0: true, InlineL2: true, VirtualFunction: true}, o)
-	_, err = ParseOptions([]string{"blueflame"})
-	assert.ErrorContains(t, err, "choose among blueflame=off")
+	assert.ErrorContains(t, o.parse([]string{"blueflame"}), "choose among off, on")
+	assert.ErrorContains(t, o.parse([]string{"colour=red"}), "choose among blueflame")
 }

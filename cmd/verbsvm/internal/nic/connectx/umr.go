@@ -1,6 +1,9 @@
 package connectx
 
-import "slices"
+import (
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+)
 
 // A UMR WQE rewrites a key. The kernel registers and revokes regions with it,
 // and providers bind and invalidate windows. It holds a control part, a key's
@@ -29,40 +32,40 @@ var umrFields = map[int][]field{
 // Bits of the mask that only the kernel's QPs may use: page size and PD.
 const umrPrivileged = 1<<1 | 1<<7
 
-func (d *Device) rewriteKey(q *qp, w *wqe) syndrome {
+func (d *Device) rewriteKey(q *qp, w *wqe) engine.Status {
 	control, next := w.umr[:umrControlSize], w.umr[umrControlSize:]
-	m := d.mkeys.live[w.immediate>>8]
+	m := d.mkeys.Get(w.request.Immediate >> 8)
 	if m == nil || !m.mayRewrite(q, control) {
-		return errBind
+		return engine.BindError
 	}
 	table := w.table
 	if !control.is(umrInline) {
-		source, ok := d.gather(q, w, keyLocalRead)
+		source, ok := q.Gather(w.request.Local, kit.LocalRead)
 		if !ok {
-			return errProtection
+			return engine.LocalProtectionError
 		}
-		table = slices.Concat(source...)
+		table = source.Bytes()
 	}
 	if !m.storeTable(control, table) {
-		return errBind
+		return engine.BindError
 	}
 	for position, all := range umrFields {
 		if control.get64(umrMask)>>position&1 != 0 {
 			m.ctx.take(next, all...)
 		}
 	}
-	return success
+	return engine.Success
 }
 
 func (m *mkey) mayRewrite(q *qp, control record) bool {
-	if !q.kernel && (m.ctx.get(keyPD) != q.pd() || control.get64(umrMask)&umrPrivileged != 0) {
+	if !q.kernel && (m.ctx.get(keyPD) != q.PD || control.get64(umrMask)&umrPrivileged != 0) {
 		return false
 	}
 	forbidden := umrMustBeFree
 	if m.ctx.is(keyFree) {
 		forbidden = umrMustBeValid
 	}
-	return m.ctx.is(keyUMR) && !control.is(forbidden) && (!control.is(umrCheckQP) || m.serves(q.number))
+	return m.ctx.is(keyUMR) && !control.is(forbidden) && (!control.is(umrCheckQP) || m.serves(q.Number))
 }
 
 func (m *mkey) storeTable(control record, table []byte) bool {
@@ -74,7 +77,7 @@ func (m *mkey) storeTable(control record, table []byte) bool {
 	if control.is(umrHasOffset) {
 		offset = (control.get64(umrOffsetHigh)<<16 | control.get64(umrOffsetLow)) * segmentSize
 	}
-	room := roundUp(m.ctx.get64(keyTableSize)*segmentSize, entrySize)
+	room := kit.RoundUp(m.ctx.get64(keyTableSize)*segmentSize, entrySize)
 	if offset+size > min(room, maxCommandSize) {
 		return false
 	}
@@ -84,5 +87,3 @@ func (m *mkey) storeTable(control record, table []byte) bool {
 	copy(m.table[offset:offset+size], table)
 	return true
 }
-
-func roundUp(n, unit uint64) uint64 { return (n + unit - 1) / unit * unit }

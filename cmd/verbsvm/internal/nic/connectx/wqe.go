@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/engine"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 )
 
 // An operation is the opcode of a send WQE.
@@ -23,9 +26,19 @@ const (
 	opUMR            operation = 0x25
 )
 
-func (op operation) atomic() bool  { return op == opCompareSwap || op == opFetchAdd }
-func (op operation) fetches() bool { return op == opRead || op.atomic() }
-func (op operation) remote() bool  { return op == opWrite || op == opWriteImmediate || op.fetches() }
+// generic returns the engine's name for an operation, which is OpVendor if it has none.
+func (op operation) generic() engine.Op { return genericOps[op] }
+
+var genericOps = map[operation]engine.Op{
+	opSend:           engine.OpSend,
+	opSendImmediate:  engine.OpSendImmediate,
+	opSendInvalidate: engine.OpSendInvalidate,
+	opWrite:          engine.OpWrite,
+	opWriteImmediate: engine.OpWriteImmediate,
+	opRead:           engine.OpRead,
+	opCompareSwap:    engine.OpCompareSwap,
+	opFetchAdd:       engine.OpFetchAdd,
+}
 
 // allows reports whether a transport has an operation.
 func (s service) allows(op operation) bool {
@@ -60,7 +73,7 @@ func (h header) operation() operation { return operation(h >> 32) }
 func (h header) qp() uint32           { return uint32(h) >> 8 }
 func (h header) segments() int        { return int(h & 0x3f) }
 func (h header) blocks() uint16 {
-	return uint16(roundUp(uint64(h.segments())*segmentSize, entrySize) / entrySize)
+	return uint16(kit.RoundUp(uint64(h.segments())*segmentSize, entrySize) / entrySize)
 }
 
 // The rest of the control segment, and the other segments.
@@ -75,38 +88,30 @@ const (
 	inlineFlag        = 1 << 31
 	inlineHeaderSize  = 4
 	maxReadSegments   = 30
-	atomicSize        = 8
 
 	ethernetFlags, ethernetMSS, ethernetInlineSize, ethernetInline = 4, 6, 12, 14
 )
 
-// A wqe is a send WQE taken apart.
+// A wqe is a send WQE taken apart. It implements [engine.WQE].
 type wqe struct {
 	header
-	flags     byte
-	immediate uint32 // or the key to invalidate or rewrite
+	from    *qp
+	flags   byte
+	request engine.Request // Its Immediate is also the key that a UMR rewrites.
+	// malformed, if not nil, says why no correct provider would have posted the WQE.
+	malformed error
 
 	srq      uint32 // XRC
 	address  record // UD and DC
 	ethernet []byte // raw packets: the fixed part of the segment
-	remote   segment
-	swap     uint64 // or the addend
-	compare  uint64
 	umr      record // the control part and the key's context
 	table    []byte // a UMR's inline translation table
 
-	data   []source
-	length uint64
-}
-
-// A source is a data segment, or inline bytes.
-type source struct {
-	segment
-	inline []byte
+	route route // set once the WQE is on its way
 }
 
 func (w *wqe) hasInline() bool {
-	return slices.ContainsFunc(w.data, func(s source) bool { return s.inline != nil })
+	return slices.ContainsFunc(w.request.Local, func(s engine.Source) bool { return s.Inline != nil })
 }
 
 // A cursor walks the segments of a WQE. Past the end it gives zeros.
@@ -116,7 +121,7 @@ type cursor struct {
 }
 
 func (c *cursor) take(n int) []byte {
-	n = int(roundUp(uint64(n), segmentSize))
+	n = int(kit.RoundUp(uint64(n), segmentSize))
 	if n > len(c.rest) {
 		c.rest, c.short = nil, true
 		return make([]byte, n)
@@ -126,30 +131,38 @@ func (c *cursor) take(n int) []byte {
 	return b
 }
 
-// parseWQE takes apart a WQE of at least one segment. An error means that no
-// correct provider would have posted it.
-func parseWQE(s service, b []byte) (*wqe, error) {
+// parseWQE takes apart a WQE of at least one segment.
+func parseWQE(q *qp, b []byte) *wqe {
 	c := cursor{rest: b}
 	control := c.take(segmentSize)
-	w := &wqe{header: readHeader(control), flags: control[controlFlags], immediate: be.Uint32(control[controlImmediate:])}
-	op := w.operation()
-	switch {
-	case !s.allows(op) || w.modifier() != 0:
-		return nil, fmt.Errorf("opcode %#x with modifier %#x is not one of this transport", op, w.modifier())
-	case op == opNop:
-		return w, nil
-	case op == opUMR:
-		w.parseUMR(&c)
-	default:
-		w.parseTransport(s, &c)
+	w := &wqe{header: readHeader(control), from: q, flags: control[controlFlags]}
+	w.request.Immediate = be.Uint32(control[controlImmediate:])
+	w.request.Solicited = w.flags&flagSolicited != 0
+	w.malformed = w.parseSegments(q.service, &c)
+	if w.malformed == nil && q.service != serviceRawSQ {
+		w.request.Op = w.operation().generic()
 	}
-	if err := w.parseData(&c); err != nil {
-		return nil, err
+	return w
+}
+
+func (w *wqe) parseSegments(s service, c *cursor) error {
+	switch op := w.operation(); {
+	case !s.allows(op) || w.modifier() != 0:
+		return fmt.Errorf("opcode %#x with modifier %#x is not one of this transport", op, w.modifier())
+	case op == opNop:
+		return nil
+	case op == opUMR:
+		w.parseUMR(c)
+	default:
+		w.parseTransport(s, c)
+	}
+	if err := w.parseData(c); err != nil {
+		return err
 	}
 	if c.short {
-		return nil, fmt.Errorf("%d segments are too few for what the WQE holds", w.segments())
+		return fmt.Errorf("%d segments are too few for what the WQE holds", w.segments())
 	}
-	return w, w.check()
+	return w.check()
 }
 
 func (w *wqe) parseUMR(c *cursor) {
@@ -166,55 +179,55 @@ func (w *wqe) parseTransport(s service, c *cursor) {
 		w.srq = be.Uint32(c.take(segmentSize))
 	case serviceUD, serviceDCI:
 		w.address = c.take(addressVectorSize)
+		w.request.QKey = w.address.get(avQKey)
 	case serviceRawSQ:
 		size := int(record(c.rest).get(field{8 * ethernetInlineSize, 16}))
 		w.ethernet = c.take(ethernetInline + size)
-		w.length = uint64(size)
 	}
-	if w.operation().remote() {
+	if w.operation().generic().Remote() {
 		b := c.take(segmentSize)
-		w.remote = segment{addr: be.Uint64(b), key: be.Uint32(b[8:])}
+		w.request.RemoteAddr, w.request.RemoteKey = be.Uint64(b), be.Uint32(b[8:])
 	}
-	if w.operation().atomic() {
+	if w.operation().generic().Atomic() {
 		b := c.take(segmentSize)
-		w.swap, w.compare = be.Uint64(b), be.Uint64(b[8:])
+		w.request.Swap, w.request.Compare = be.Uint64(b), be.Uint64(b[8:])
 	}
 }
 
 func (w *wqe) parseData(c *cursor) error {
 	for len(c.rest) > 0 {
-		var s source
+		var s engine.Source
 		switch count := be.Uint32(c.rest); {
 		case count == 0:
 			return errors.New("a data segment has length 0, which the device reads as 2 GiB")
 		case count <= inlineFlag-1:
-			s.segment = readSegment(c.take(segmentSize))
+			s.Segment = readSegment(c.take(segmentSize))
 		case count&^inlineFlag > maxSendWQE:
 			return fmt.Errorf("%d bytes of inline data", count&^inlineFlag)
 		default:
-			s.length = uint64(count &^ inlineFlag)
-			s.inline = c.take(inlineHeaderSize + int(s.length))[inlineHeaderSize:][:s.length]
+			s.Length = uint64(count &^ inlineFlag)
+			s.Inline = c.take(inlineHeaderSize + int(s.Length))[inlineHeaderSize:][:s.Length]
 		}
-		w.data, w.length = append(w.data, s), w.length+s.length
+		w.request.Local = append(w.request.Local, s)
 	}
-	w.remote.length = w.length
 	return nil
 }
 
 func (w *wqe) check() error {
+	length, count := w.request.Length(), len(w.request.Local)
 	switch op := w.operation(); {
-	case op.fetches() && w.hasInline():
+	case op.generic().Fetches() && w.hasInline():
 		return errors.New("a read or atomic has inline data")
-	case op == opRead && len(w.data) > maxReadSegments:
-		return fmt.Errorf("a read has %d data segments, but the device takes %d", len(w.data), maxReadSegments)
-	case op.atomic() && (len(w.data) != 1 || w.length != atomicSize):
-		return fmt.Errorf("an atomic has %d bytes in %d data segments instead of 8 in one", w.length, len(w.data))
+	case op == opRead && count > maxReadSegments:
+		return fmt.Errorf("a read has %d data segments, but the device takes %d", count, maxReadSegments)
+	case op.generic().Atomic() && (count != 1 || length != engine.AtomicSize):
+		return fmt.Errorf("an atomic has %d bytes in %d data segments instead of 8 in one", length, count)
 	case w.address != nil && !w.address.is(avExtended):
 		return errors.New("the address vector is not marked as extended")
-	case op == opUMR && !w.umr.is(umrInline) && w.length < w.umr.get64(umrTableSize)*segmentSize:
+	case op == opUMR && !w.umr.is(umrInline) && length < w.umr.get64(umrTableSize)*segmentSize:
 		return errors.New("a UMR points to less than its translation table")
-	case op == opUMR && w.length > maxCommandSize:
-		return fmt.Errorf("a UMR points to a table of %d bytes", w.length)
+	case op == opUMR && length > maxCommandSize:
+		return fmt.Errorf("a UMR points to a table of %d bytes", length)
 	}
 	return nil
 }

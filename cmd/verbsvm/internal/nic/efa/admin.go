@@ -1,6 +1,6 @@
 package efa
 
-import "encoding/binary"
+import "github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 
 const (
 	adminEntrySize   = 64
@@ -51,15 +51,10 @@ type command []byte
 func (c command) flags() uint8 { return c[3] }
 
 // number is the argument of the commands that only name an object.
-func (c command) number() int { return int(le.Uint16(c[commandHeaderLen:])) }
+func (c command) number() uint32 { return uint32(le.Uint16(c[commandHeaderLen:])) }
 
 // arguments decodes the body of c into a struct that spells out its layout.
-func arguments[T any](c command) (args T) {
-	if _, err := binary.Decode(c[commandHeaderLen:], le, &args); err != nil {
-		panic(err) // T is one of this package's layouts, and all of them fit.
-	}
-	return args
-}
+func arguments[T any](c command) T { return kit.Decode[T](c[commandHeaderLen:]) }
 
 // answer is the outcome of a command.
 type answer struct {
@@ -67,13 +62,7 @@ type answer struct {
 	body   []byte
 }
 
-func succeed[T any](body T) answer {
-	b, err := binary.Append(nil, le, body)
-	if err != nil {
-		panic(err) // T is one of this package's layouts, and all of them have a fixed size.
-	}
-	return answer{body: b}
-}
+func succeed[T any](body T) answer { return answer{body: kit.Encode(body)} }
 
 // refuse fails a command that no correct driver and provider would have sent.
 func (d *Device) refuse(format string, args ...any) answer {
@@ -83,26 +72,26 @@ func (d *Device) refuse(format string, args ...any) answer {
 
 // runCommands executes the admin queue up to the driver's producer counter.
 func (d *Device) runCommands(produced uint16) {
-	r := &d.registers
-	depth := int(uint16(r.word(regAdminCaps)))
-	if depth == 0 || depth != int(uint16(r.word(regAnswerCaps))) {
+	r := d.registers
+	depth := int(uint16(r[regAdminCaps]))
+	if depth == 0 || depth != int(uint16(r[regAnswerCaps])) {
 		d.bus.Violation("admin doorbell before the queues are set up")
 		return
 	}
-	for ; uint16(r.commands) != produced; r.commands++ {
-		offset, phase := uint64(r.commands%depth*adminEntrySize), lapPhase(r.commands, depth)
-		c := command(d.memory(r.base(regAdminBase)+offset, adminEntrySize))
+	for ; uint16(d.commands) != produced; d.commands++ {
+		offset, phase := uint64(d.commands%depth*adminEntrySize), kit.Phase(d.commands, depth)
+		c := command(d.bus.Memory(r.Address(regAdminBase)+offset, adminEntrySize))
 		if c.flags()&commandPhase != phase {
-			d.bus.Violation("admin command %d has the wrong phase", r.commands)
+			d.bus.Violation("admin command %d has the wrong phase", d.commands)
 			return
 		}
 		a := d.execute(c)
 		entry := [adminEntrySize]byte{c[0], c[1], byte(a.status), phase}
 		copy(entry[answerHeaderLen:], a.body)
-		publish(d.memory(r.base(regAnswerBase)+offset, adminEntrySize), entry[:])
+		d.publish(r.Address(regAnswerBase)+offset, entry[:])
 	}
-	if r.word(regInterruptMask) == 0 {
-		d.bus.Interrupt(int(r.word(regAnswerCaps) >> 24))
+	if r[regInterruptMask] == 0 {
+		d.bus.Interrupt(int(r[regAnswerCaps] >> 24))
 	}
 }
 
@@ -120,12 +109,12 @@ var handlers = map[opcode]func(*Device, command) answer{
 	opGetFeature:   (*Device).getFeature,
 	opSetFeature:   (*Device).setFeature,
 	opGetStats:     (*Device).getStats,
-	opAllocPD:      func(d *Device, _ command) answer { return allocate(&d.pds, &protectionDomain{}, maxPDs) },
-	opDeallocPD:    func(d *Device, c command) answer { return release(d, &d.pds, c, "PD") },
-	opAllocUAR:     func(d *Device, _ command) answer { return allocate(&d.uars, &struct{}{}, maxUARs) },
-	opDeallocUAR:   func(d *Device, c command) answer { return release(d, &d.uars, c, "UAR") },
+	opAllocPD:      (*Device).allocPD,
+	opDeallocPD:    func(d *Device, c command) answer { return release(d, d.pds, c, "PD") },
+	opAllocUAR:     func(d *Device, _ command) answer { return allocate(d.uars, struct{}{}) },
+	opDeallocUAR:   func(d *Device, c command) answer { return release(d, d.uars, c, "UAR") },
 	opCreateEQ:     (*Device).createEQ,
-	opDestroyEQ:    func(d *Device, c command) answer { return release(d, &d.eqs, c, "EQ") },
+	opDestroyEQ:    func(d *Device, c command) answer { return release(d, d.eqs, c, "EQ") },
 }
 
 func (d *Device) execute(c command) answer {
@@ -136,16 +125,16 @@ func (d *Device) execute(c command) answer {
 }
 
 // allocate answers with the number that object gets.
-func allocate[T any](t *table[T], object *T, limit int) answer {
-	number, ok := t.add(object, limit)
+func allocate[T any](t *kit.Table[T], object T) answer {
+	number, ok := t.Add(object)
 	if !ok {
 		return answer{status: adminNoResources}
 	}
 	return succeed(uint16(number))
 }
 
-func release[T any](d *Device, t *table[T], c command, kind string) answer {
-	if !t.remove(c.number()) {
+func release[T any](d *Device, t *kit.Table[T], c command, kind string) answer {
+	if !t.Remove(c.number()) {
 		return d.refuse("there is no %s %d to destroy", kind, c.number())
 	}
 	return answer{}

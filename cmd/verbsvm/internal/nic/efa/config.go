@@ -1,9 +1,8 @@
 package efa
 
 import (
-	"fmt"
-	"strconv"
-	"strings"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
 // Config selects the features in which generations of the adapter differ.
@@ -23,45 +22,23 @@ func DefaultConfig() Config {
 
 const maxSubCQs = 8
 
-// ParseConfig applies options such as "write=off" or "sub-cqs=4" to the default.
-func ParseConfig(options []string) (Config, error) {
-	c := DefaultConfig()
-	for _, option := range options {
-		var err error
-		switch name, value, _ := strings.Cut(option, "="); name {
-		case "read":
-			c.Read, err = parseSwitch(value)
-		case "write":
-			c.Write, err = parseSwitch(value)
-		case "events":
-			c.Events, err = parseSwitch(value)
-		case "sub-cqs":
-			c.SubCQs, err = parseCount(value, 1, maxSubCQs)
-		case "max-batch":
-			c.MaxBatch, err = parseCount(value, 0, maxSendDepth)
-		case "seed":
-			c.Seed, err = strconv.ParseUint(value, 0, 64)
-		default:
-			return c, fmt.Errorf("efa has no option %q; it has read, write, events, sub-cqs, max-batch and seed", name)
-		}
-		if err != nil {
-			return c, fmt.Errorf("efa option %q: %w", option, err)
-		}
-	}
-	return c, nil
+// parse applies options such as "write=off" or "sub-cqs=4".
+func (c *Config) parse(words []string) error {
+	return kit.Options{
+		"read":      kit.Switch(&c.Read),
+		"write":     kit.Switch(&c.Write),
+		"events":    kit.Switch(&c.Events),
+		"sub-cqs":   kit.Number(&c.SubCQs, 1, maxSubCQs),
+		"max-batch": kit.Number(&c.MaxBatch, 0, maxSendDepth),
+		"seed":      kit.Number(&c.Seed, 0, 1<<64-1),
+	}.Parse("efa", words)
 }
 
-func parseSwitch(value string) (bool, error) {
-	if value != "on" && value != "off" {
-		return false, fmt.Errorf("%q is neither on nor off", value)
+// NewModel returns an adapter with the options of a command line.
+func NewModel(options []string) (pci.Model, error) {
+	config := DefaultConfig()
+	if err := config.parse(options); err != nil {
+		return nil, err
 	}
-	return value == "on", nil
-}
-
-func parseCount(value string, least, most int) (int, error) {
-	n, err := strconv.Atoi(value)
-	if err != nil || n < least || n > most {
-		return 0, fmt.Errorf("%q is not a number from %d to %d", value, least, most)
-	}
-	return n, nil
+	return New(config), nil
 }

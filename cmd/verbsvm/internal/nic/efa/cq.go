@@ -1,5 +1,7 @@
 package efa
 
+import "github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+
 const (
 	eventSize = 16
 	eqArm     = 1 << 31
@@ -31,11 +33,11 @@ func (d *Device) createEQ(c command) answer {
 	if args.Depth != eqDepth || args.EntryWords*4 != eventSize {
 		return d.refuse("malformed event queue %+v", args)
 	}
-	return allocate(&d.eqs, &eventQueue{base: args.Base, vector: int(args.Vector)}, maxEQs)
+	return allocate(d.eqs, &eventQueue{base: args.Base, vector: int(args.Vector)})
 }
 
 func (d *Device) eqDoorbell(value uint32) {
-	eq := d.eqs.get(int(uint16(value)))
+	eq := d.eqs.Get(uint32(uint16(value)))
 	if eq == nil {
 		d.bus.Violation("doorbell %#x for an event queue that does not exist", value)
 		return
@@ -53,7 +55,7 @@ func (d *Device) interrupt(eq *eventQueue) {
 
 // completionQueue is several rings of equal depth, the sub-CQs, laid end to end.
 type completionQueue struct {
-	number, uar      int
+	number, uar      uint32
 	base             uint64
 	depth, entrySize int
 	wantsSource      bool
@@ -77,39 +79,41 @@ func (d *Device) createCQ(c command) answer {
 		SubCQs, UAR     uint16
 	}](c)
 	cq := &completionQueue{
-		base: args.Base, uar: int(args.UAR), depth: int(args.Depth), entrySize: int(args.EntryCaps&cqEntryWordMask) * 4,
-		wantsSource: args.EntryCaps&cqWantsSource != 0, produced: make([]int, args.SubCQs),
+		base: args.Base, uar: uint32(args.UAR), depth: int(args.Depth), produced: make([]int, args.SubCQs),
+		entrySize: int(args.EntryCaps&cqEntryWordMask) * 4, wantsSource: args.EntryCaps&cqWantsSource != 0,
 	}
 	var hasDoorbell uint32
 	if args.Caps&cqInterrupts != 0 {
-		cq.eq, hasDoorbell = d.eqs.get(int(args.EQ)), 1
+		cq.eq, hasDoorbell = d.eqs.Get(uint32(args.EQ)), 1
 	}
 	switch {
-	case !powerOfTwo(cq.depth):
+	case !kit.PowerOfTwo(cq.depth):
 		return d.refuse("CQ depth %d is not a power of two", cq.depth)
 	case cq.entrySize != longEntry && (cq.entrySize != shortEntry || cq.wantsSource),
-		int(args.SubCQs) != d.config.SubCQs, d.uars.get(cq.uar) == nil, hasDoorbell != 0 && cq.eq == nil:
+		int(args.SubCQs) != d.config.SubCQs, !d.uars.Has(cq.uar), hasDoorbell != 0 && cq.eq == nil:
 		return d.refuse("malformed CQ %+v", args)
 	}
 	var ok bool
-	if cq.number, ok = d.cqs.add(cq, maxCQs); !ok {
+	if cq.number, ok = d.cqs.Add(cq); !ok {
 		return answer{status: adminNoResources}
 	}
+	doorbell := doorbellOffset(cq.uar, cqDoorbellBase+cq.number*cqDoorbellStride)
 	return succeed(struct {
 		Number, Depth         uint16
 		Doorbell, HasDoorbell uint32
-	}{uint16(cq.number), args.Depth, doorbellOffset(cq.uar, cqDoorbellBase+cq.number*cqDoorbellStride), hasDoorbell})
+	}{uint16(cq.number), args.Depth, doorbell, hasDoorbell})
 }
 
-func doorbellOffset(uar, offset int) uint32 { return uint32(doorbellBase + uar*pageSize + offset) }
+func doorbellOffset(uar, offset uint32) uint32 { return doorbellBase + uar*pageSize + offset }
 
-func (d *Device) destroyCQ(c command) answer { return release(d, &d.cqs, c, "CQ") }
+func (d *Device) destroyCQ(c command) answer { return release(d, d.cqs, c, "CQ") }
 
 // cqDoorbell takes the consumer's counter, which runs over all sub-CQs, and perhaps arms the CQ.
 func (d *Device) cqDoorbell(cq *completionQueue, value uint32) {
 	advance := int(uint16(value) - cq.read)
 	if value&cqDoorbellReserved != 0 || advance > cq.unread {
-		d.bus.Violation("CQ %d: doorbell %#x, with %d entries consumed and %d unread", cq.number, value, cq.read, cq.unread)
+		d.bus.Violation("CQ %d: doorbell %#x, with %d entries consumed and %d unread",
+			cq.number, value, cq.read, cq.unread)
 		return
 	}
 	cq.read, cq.unread = uint16(value), cq.unread-advance
@@ -127,9 +131,9 @@ func (d *Device) notify(cq *completionQueue) {
 	cq.isArmed = false
 	cq.events++
 	eq := cq.eq
-	event := [eventSize]byte{lapPhase(eq.produced, eqDepth)}
+	event := [eventSize]byte{kit.Phase(eq.produced, eqDepth)}
 	le.PutUint16(event[8:], uint16(cq.number))
-	publish(d.memory(eq.base+uint64(eq.produced%eqDepth*eventSize), eventSize), event[:])
+	d.publish(eq.base+uint64(eq.produced%eqDepth*eventSize), event[:])
 	eq.produced++
 	eq.unreported = true
 	d.interrupt(eq)
@@ -187,7 +191,7 @@ func (d *Device) complete(qp *queuePair, q *workQueue, c completion) {
 	}
 	le.PutUint16(entry, c.id)
 	entry[2] = byte(c.status)
-	entry[3] = lapPhase(count, cq.depth) | byte(q.kind)<<1
+	entry[3] = kit.Phase(count, cq.depth) | byte(q.kind)<<1
 	if c.operation == operationWrite { // Reads are reported as sends.
 		entry[3] |= byte(c.operation) << 4
 	}
@@ -196,7 +200,7 @@ func (d *Device) complete(qp *queuePair, q *workQueue, c completion) {
 		encodeReceive(entry, c, cq.wantsSource)
 	}
 	slot := q.subCQ*cq.depth + count%cq.depth
-	publish(d.memory(cq.base+uint64(slot*cq.entrySize), cq.entrySize), entry)
+	d.publish(cq.base+uint64(slot*cq.entrySize), entry[:cq.entrySize])
 	if cq.eq == nil {
 		return
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
@@ -41,7 +42,9 @@ func newGuest(t *testing.T) *guest {
 	config.SubCQs = 1
 	g := &guest{Bench: pci.NewBench(New(config), 1<<20), t: t}
 	for offset, value := range map[uint64]uint64{
-		regAdminBase: adminRing, regAdminCaps: adminDepth, regAnswerBase: answerRing, regAnswerCaps: adminDepth, regInterruptMask: 1,
+		regAdminBase: adminRing, regAdminCaps: adminDepth,
+		regAnswerBase: answerRing, regAnswerCaps: adminDepth,
+		regInterruptMask: 1,
 	} {
 		g.Write(registerBAR, offset, 4, value)
 	}
@@ -74,7 +77,7 @@ func newGuest(t *testing.T) *guest {
 // submit runs one admin command, which must succeed, and returns its answer.
 func submit[T any](g *guest, op opcode, args T) []byte {
 	offset := g.commands % adminDepth * adminEntrySize
-	entry := [adminEntrySize]byte{2: byte(op), 3: lapPhase(g.commands, adminDepth)}
+	entry := [adminEntrySize]byte{2: byte(op), 3: kit.Phase(g.commands, adminDepth)}
 	copy(entry[commandHeaderLen:], succeed(args).body)
 	copy(g.RAM[adminRing+offset:], entry[:])
 	g.commands++
@@ -142,7 +145,7 @@ func (g *guest) poll() (outcomes []outcome) {
 	require.NoError(g.t, g.Violations())
 	for ; ; g.polled++ {
 		entry := g.RAM[cqRing+g.polled%testCQSize*longEntry:]
-		if entry[3]&1 != lapPhase(g.polled, testCQSize) {
+		if entry[3]&1 != kit.Phase(g.polled, testCQSize) {
 			return outcomes
 		}
 		outcomes = append(outcomes, outcome{queueKind(entry[3] >> 1 & 3), le.Uint16(entry), status(entry[2])})

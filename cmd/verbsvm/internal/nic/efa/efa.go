@@ -14,6 +14,7 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/pci"
 )
 
@@ -76,20 +77,21 @@ type Device struct {
 	bus    *pci.Bus
 	random *rand.Rand
 
-	registers registers
+	registers kit.Registers
 	resources
 }
 
 // resources is everything that a device reset forgets.
 type resources struct {
-	pds  table[protectionDomain]
-	uars table[struct{}]
-	ahs  table[addressHandle]
-	mrs  table[region]
-	eqs  table[eventQueue]
-	cqs  table[completionQueue]
-	qps  table[queuePair]
+	pds  *kit.Table[*protectionDomain]
+	uars *kit.Table[struct{}]
+	ahs  *kit.Table[*addressHandle]
+	mrs  *kit.Table[*kit.Region]
+	eqs  *kit.Table[*eventQueue]
+	cqs  *kit.Table[*completionQueue]
+	qps  *kit.Table[*queuePair]
 
+	commands      int // the position in the admin queues
 	keyGeneration uint8
 	created       int // QPs so far, which spreads them over the sub-CQs
 	wire          []*request
@@ -97,10 +99,23 @@ type resources struct {
 	counters      counters
 }
 
+func newResources() resources {
+	return resources{
+		pds:  kit.NewTable[*protectionDomain](0, maxPDs, kit.ReuseLowest),
+		uars: kit.NewTable[struct{}](0, maxUARs, kit.ReuseLowest),
+		ahs:  kit.NewTable[*addressHandle](0, maxAHs, kit.ReuseLowest),
+		mrs:  kit.NewTable[*kit.Region](0, maxMRs, kit.ReuseLowest),
+		eqs:  kit.NewTable[*eventQueue](0, maxEQs, kit.ReuseLowest),
+		cqs:  kit.NewTable[*completionQueue](0, maxCQs, kit.ReuseLowest),
+		qps:  kit.NewTable[*queuePair](0, maxQPs, kit.ReuseLowest),
+	}
+}
+
 // New returns an adapter with the given features.
 func New(config Config) *Device {
 	//nolint:gosec // The order of completions must be repeatable, not secret.
-	return &Device{config: config, random: rand.New(rand.NewPCG(config.Seed, 0))}
+	random := rand.New(rand.NewPCG(config.Seed, 0))
+	return &Device{config: config, random: random, registers: kit.Registers{}, resources: newResources()}
 }
 
 // Describe implements [pci.Model].
@@ -134,17 +149,18 @@ func (d *Device) WriteBAR(bar int, offset uint64, size int, value uint64) {
 		d.writeRegister(offset, uint32(value))
 	default:
 		offset -= doorbellBase
-		d.ringDoorbell(int(offset/pageSize), int(offset%pageSize), uint32(value))
+		d.ringDoorbell(uint32(offset/pageSize), uint32(offset%pageSize), uint32(value))
 	}
 }
 
-func (d *Device) ringDoorbell(uar, offset int, value uint32) {
+func (d *Device) ringDoorbell(uar, offset, value uint32) {
 	if offset >= cqDoorbellBase {
-		if cq := d.cqs.get((offset - cqDoorbellBase) / cqDoorbellStride); cq != nil && cq.uar == uar && cq.eq != nil {
+		cq := d.cqs.Get((offset - cqDoorbellBase) / cqDoorbellStride)
+		if cq != nil && cq.uar == uar && cq.eq != nil {
 			d.cqDoorbell(cq, value)
 			return
 		}
-	} else if qp := d.qps.get(offset / queueDoorbellStride); qp != nil && qp.uar == uar {
+	} else if qp := d.qps.Get(offset / queueDoorbellStride); qp != nil && qp.uar == uar {
 		switch {
 		case value > 0xffff:
 			d.bus.Violation("QP %d: doorbell %#x is wider than the 16-bit producer counter", qp.number, value)
@@ -158,11 +174,8 @@ func (d *Device) ringDoorbell(uar, offset int, value uint32) {
 	d.bus.Violation("UAR %d has no doorbell at %#x", uar, offset)
 }
 
-// memory returns guest memory that the driver promised is there, or scratch after a violation.
-func (d *Device) memory(addr uint64, n int) []byte {
-	b, ok := d.bus.DMA(addr, uint64(n))
-	if !ok {
-		return make([]byte, n)
-	}
-	return b
+// publish copies an entry into a ring. The first word holds the phase bit
+// that hands the slot to a polling guest, so it goes last and in one piece.
+func (d *Device) publish(addr uint64, entry []byte) {
+	pci.Publish(d.bus.Memory(addr, uint64(len(entry))), entry, 0)
 }

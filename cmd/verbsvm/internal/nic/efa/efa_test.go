@@ -141,12 +141,12 @@ func TestArmingNeedsTheCurrentSequenceNumber(t *testing.T) {
 	assert.Len(t, g.Interrupts, 2, "an unread entry fires at once")
 }
 
-func TestParseConfig(t *testing.T) {
-	c, err := ParseConfig([]string{"write=off", "sub-cqs=4", "max-batch=0", "seed=9"})
-	require.NoError(t, err)
+func TestOptions(t *testing.T) {
+	c := DefaultConfig()
+	require.NoError(t, c.parse([]string{"write=off", "sub-cqs=4", "max-batch=0", "seed=9"}))
 	assert.Equal(t, Config{Read: true, Events: true, SubCQs: 4, Seed: 9}, c)
 	for _, option := range []string{"write=no", "sub-cqs=0", "colour=red", "max-batch"} {
-		_, err := ParseConfig([]string{option})
+		_, err := NewModel([]string{option})
 		name, _, _ := strings.Cut(option, "=")
 		assert.ErrorContains(t, err, name)
 	}

@@ -1,6 +1,10 @@
 package efa
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+)
 
 type transport uint8
 
@@ -49,7 +53,7 @@ type workQueue struct {
 
 type queuePair struct {
 	number    uint16
-	uar       int
+	uar       uint32
 	pd        *protectionDomain
 	transport transport
 	state     qpState
@@ -78,20 +82,22 @@ type createQPArguments struct {
 func (d *Device) createQP(c command) answer {
 	args := arguments[createQPArguments](c)
 	qp := &queuePair{
-		uar: int(args.UAR), pd: d.pds.get(int(args.PD)), transport: args.Transport, rnrRetry: retryForever,
+		uar: uint32(args.UAR), pd: d.pds.Get(uint32(args.PD)), transport: args.Transport, rnrRetry: retryForever,
 		send: d.newWorkQueue(sendQueue, args.SendCQ, args.SendDepth, args.SendBytes/descriptorSize),
 		recv: d.newWorkQueue(recvQueue, args.RecvCQ, args.RecvDepth, args.RecvBytes/recvDescriptorSize),
 	}
 	switch {
-	case qp.pd == nil, qp.send.cq == nil, qp.recv.cq == nil, d.uars.get(qp.uar) == nil, args.Flags != 0,
+	case qp.pd == nil, qp.send.cq == nil, qp.recv.cq == nil, !d.uars.Has(qp.uar), args.Flags != 0,
 		qp.transport != transportUD && qp.transport != transportSRD:
 		return d.refuse("malformed QP %+v", args)
-	case !powerOfTwo(int(args.SendBytes)), args.SendBytes > maxSendRing, qp.send.slots < minSendDepth, qp.send.depth != qp.send.slots:
+	case !kit.PowerOfTwo(int(args.SendBytes)), args.SendBytes > maxSendRing,
+		qp.send.slots < minSendDepth, qp.send.depth != qp.send.slots:
 		return d.refuse("a send ring of %d bytes for %d requests", args.SendBytes, args.SendDepth)
-	case args.RecvBytes != 0 && !powerOfTwo(int(args.RecvBytes)), qp.recv.slots > maxRecvDepth, qp.recv.depth > qp.recv.slots:
+	case args.RecvBytes != 0 && !kit.PowerOfTwo(int(args.RecvBytes)),
+		qp.recv.slots > maxRecvDepth, qp.recv.depth > qp.recv.slots:
 		return d.refuse("a receive ring of %d bytes for %d requests", args.RecvBytes, args.RecvDepth)
 	}
-	index, ok := d.qps.add(qp, maxQPs)
+	index, ok := d.qps.Add(qp)
 	if !ok {
 		return answer{status: adminNoResources}
 	}
@@ -105,14 +111,14 @@ func (d *Device) createQP(c command) answer {
 		Number, _, SendSubCQ, RecvSubCQ      uint16
 		SendDoorbell, RecvDoorbell, SendRing uint32
 	}{
-		Handle: uint32(index), Number: qp.number, SendSubCQ: uint16(qp.send.subCQ), RecvSubCQ: uint16(qp.recv.subCQ),
-		SendDoorbell: doorbell, RecvDoorbell: doorbell + recvDoorbell, SendRing: uint32(index*ringStride + ringSkew),
+		Handle: index, Number: qp.number, SendSubCQ: uint16(qp.send.subCQ), RecvSubCQ: uint16(qp.recv.subCQ),
+		SendDoorbell: doorbell, RecvDoorbell: doorbell + recvDoorbell, SendRing: index*ringStride + ringSkew,
 	})
 }
 
 func (d *Device) newWorkQueue(kind queueKind, cq, depth, slots uint32) workQueue {
 	return workQueue{
-		kind: kind, cq: d.cqs.get(int(uint16(cq))), subCQ: (d.created + int(kind)) % d.config.SubCQs,
+		kind: kind, cq: d.cqs.Get(uint32(uint16(cq))), subCQ: (d.created + int(kind)) % d.config.SubCQs,
 		depth: int(depth), slots: int(slots), ids: map[uint16]bool{},
 	}
 }
@@ -124,7 +130,7 @@ func (d *Device) modifyQP(c command) answer {
 		QKey, PSN    uint32
 		_, RNRRetry  uint8
 	}](c)
-	qp := d.qps.get(int(uint16(args.Handle)))
+	qp := d.qps.Get(uint32(uint16(args.Handle)))
 	if qp == nil {
 		return d.refuse("there is no QP %d to modify", args.Handle)
 	}
@@ -163,7 +169,7 @@ func (d *Device) enter(qp *queuePair, state qpState) {
 }
 
 func (d *Device) queryQP(c command) answer {
-	qp := d.qps.get(c.number())
+	qp := d.qps.Get(c.number())
 	if qp == nil {
 		return d.refuse("there is no QP %d to query", c.number())
 	}
@@ -176,7 +182,7 @@ func (d *Device) queryQP(c command) answer {
 
 // destroyQP flushes what is outstanding, so the CQ outlives the QP with entries of it.
 func (d *Device) destroyQP(c command) answer {
-	if qp := d.qps.get(c.number()); qp != nil {
+	if qp := d.qps.Get(c.number()); qp != nil {
 		for _, r := range d.wire {
 			if r.qp == qp {
 				d.complete(qp, &qp.send, completion{id: r.id, status: statusFlushed, operation: r.operation})
@@ -185,12 +191,12 @@ func (d *Device) destroyQP(c command) answer {
 		d.flushReceives(qp)
 		d.enter(qp, stateReset)
 	}
-	return release(d, &d.qps, c, "QP")
+	return release(d, d.qps, c, "QP")
 }
 
 // findQP returns the QP with the given number, or nil.
 func (d *Device) findQP(number uint16) *queuePair {
-	if qp := d.qps.get(int(number % maxQPs)); qp != nil && qp.number == number {
+	if qp := d.qps.Get(uint32(number % maxQPs)); qp != nil && qp.number == number {
 		return qp
 	}
 	return nil

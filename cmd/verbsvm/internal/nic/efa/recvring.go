@@ -1,5 +1,7 @@
 package efa
 
+import "github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+
 const (
 	recvDescriptorSize = 16
 	recvFirst          = 1 << 30
@@ -9,7 +11,7 @@ const (
 // receive is a posted receive request.
 type receive struct {
 	id      uint16
-	buffers []buffer
+	buffers []kit.Segment
 }
 
 func (d *Device) recvDoorbell(qp *queuePair, produced uint16) {
@@ -49,7 +51,7 @@ func (qp *queuePair) heldDescriptors() (n int) {
 // fetchReceive reads the descriptors of one request, which must lie before end.
 func (d *Device) fetchReceive(qp *queuePair, end int) (r receive, fault string) {
 	for q := &qp.recv; q.fetched < end; {
-		b := d.memory(qp.recvBase+uint64(q.fetched%q.slots*recvDescriptorSize), recvDescriptorSize)
+		b := d.bus.Memory(qp.recvBase+uint64(q.fetched%q.slots*recvDescriptorSize), recvDescriptorSize)
 		q.fetched++
 		control := le.Uint32(b[12:])
 		switch first := len(r.buffers) == 0; {
@@ -62,7 +64,8 @@ func (d *Device) fetchReceive(qp *queuePair, end int) (r receive, fault string) 
 		case first:
 			r.id = le.Uint16(b[8:])
 		}
-		r.buffers = append(r.buffers, buffer{addr: le.Uint64(b), length: uint32(le.Uint16(b[10:])), key: control & localKeyMask})
+		buffer := kit.Segment{Addr: le.Uint64(b), Length: uint64(le.Uint16(b[10:])), Key: control & localKeyMask}
+		r.buffers = append(r.buffers, buffer)
 		if control&recvLast != 0 {
 			return r, ""
 		}

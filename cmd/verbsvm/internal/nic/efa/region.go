@@ -1,12 +1,9 @@
 package efa
 
-type permission uint8
+import "github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 
-const (
-	localWrite permission = 1 << iota
-	remoteWrite
-	remoteRead
-)
+// The bits of a region's permissions are those of these rights.
+const permissionBits = kit.LocalWrite | kit.RemoteWrite | kit.RemoteRead
 
 // A key is 24 bits: a generation above the region's number. The remote key differs from the
 // local one, so that a provider cannot pass by mixing them up.
@@ -24,23 +21,13 @@ const (
 	pointersInPage = pageSize / pointerSize
 )
 
-type region struct {
-	pd          *protectionDomain
-	key         uint32
-	start       uint64
-	length      uint64
-	pageSize    uint64
-	pages       []uint64
-	permissions permission
-}
-
 // bufferLink points to a list in guest memory.
 type bufferLink struct {
-	length int
+	length uint64
 	addr   uint64
 }
 
-func parseLink(b []byte) bufferLink { return bufferLink{int(le.Uint32(b)), le.Uint64(b[4:])} }
+func parseLink(b []byte) bufferLink { return bufferLink{uint64(le.Uint32(b)), le.Uint64(b[4:])} }
 
 func (d *Device) registerMR(c command) answer {
 	args := arguments[struct {
@@ -48,43 +35,43 @@ func (d *Device) registerMR(c command) answer {
 		Pages       [inlinePages * pointerSize]byte
 		Length      uint64
 		Flags       uint8
-		Permissions permission
+		Permissions kit.Rights
 		_           [6]byte
 		Start       uint64
 	}](c)
-	r := &region{
-		pd: d.pds.get(int(args.PD)), start: args.Start, length: args.Length,
-		pageSize: 1 << (args.Flags & pageShiftMask), permissions: args.Permissions,
-	}
+	r := &kit.Region{PD: uint32(args.PD), Start: args.Start, Length: args.Length}
+	r.Rights = args.Permissions & permissionBits
+	r.PageSize = 1 << (args.Flags & pageShiftMask)
+	r.Skip = r.Start % r.PageSize
 	switch {
 	case c.flags()&commandBufferChains != 0:
-		r.pages = d.chainedPages(parseLink(args.Pages[:]))
+		r.Pages = d.chainedPages(parseLink(args.Pages[:]))
 	case c.flags()&commandHasBuffer != 0:
 		link := parseLink(args.Pages[:])
-		r.pages = appendPointers(nil, d.memory(link.addr, link.length))
+		r.Pages = appendPointers(nil, d.bus.Memory(link.addr, link.length))
 	default:
-		r.pages = appendPointers(nil, args.Pages[:])
+		r.Pages = appendPointers(nil, args.Pages[:])
 	}
-	if r.pd == nil || r.pageSize&pageSizes == 0 || r.start%r.pageSize+r.length > uint64(len(r.pages))*r.pageSize {
+	if !d.pds.Has(r.PD) || r.PageSize&pageSizes == 0 || !r.Holds(r.Length) {
 		return d.refuse("malformed registration %+v", args)
 	}
-	number, ok := d.mrs.add(r, maxMRs)
+	number, ok := d.mrs.Add(r)
 	if !ok {
 		return answer{status: adminNoResources}
 	}
 	d.keyGeneration = d.keyGeneration%0x7f + 1
-	r.key = uint32(d.keyGeneration)<<keyNumberBits | uint32(number)
-	return succeed(struct{ Local, Remote uint32 }{r.key, r.key ^ remoteKeyFlip})
+	r.Key = uint32(d.keyGeneration)<<keyNumberBits | number
+	return succeed(struct{ Local, Remote uint32 }{r.Key, r.Key ^ remoteKeyFlip})
 }
 
 // chainedPages follows the form that large regions take: a chain of chunks, which point to
 // pages, which hold the region's page addresses. The last page may end in zeros.
 func (d *Device) chainedPages(link bufferLink) (pages []uint64) {
 	for link.length >= chunkLinkSize && len(pages) < maxMRPages {
-		chunk := d.memory(link.addr, link.length)
+		chunk := d.bus.Memory(link.addr, link.length)
 		pointers := chunk[:len(chunk)-chunkLinkSize]
 		for _, list := range appendPointers(nil, pointers) {
-			pages = appendPointers(pages, d.memory(list, pointersInPage*pointerSize))
+			pages = appendPointers(pages, d.bus.Memory(list, pointersInPage*pointerSize))
 		}
 		if len(pointers) < chunkPointers*pointerSize {
 			break
@@ -106,62 +93,26 @@ func (d *Device) deregisterMR(c command) answer {
 	if d.region(key) == nil {
 		return d.refuse("there is no region with key %#x to deregister", key)
 	}
-	d.mrs.remove(int(uint16(key)))
+	d.mrs.Remove(uint32(uint16(key)))
 	return answer{}
 }
 
-func (d *Device) region(key uint32) *region {
-	if r := d.mrs.get(int(uint16(key))); r != nil && r.key == key {
+func (d *Device) region(key uint32) *kit.Region {
+	if r := d.mrs.Get(uint32(uint16(key))); r != nil && r.Key == key {
 		return r
 	}
 	return nil
 }
 
-// buffer is a range of a region, as a descriptor names it.
-type buffer struct {
-	addr   uint64
-	length uint32
-	key    uint32
-}
-
-func totalLength(buffers []buffer) (n int64) {
-	for _, b := range buffers {
-		n += int64(b.length)
-	}
-	return n
-}
-
-// extents is a message's place in guest memory.
-type extents [][]byte
-
 // resolve checks buffers against their regions and finds their memory. An empty buffer needs a
 // valid key too: libfabric goes out of its way to give it one.
-func (d *Device) resolve(pd *protectionDomain, needed permission, buffers ...buffer) (found extents, ok bool) {
+func (d *Device) resolve(pd *protectionDomain, needed kit.Rights, buffers ...kit.Segment) (all kit.Pieces, ok bool) {
 	for _, b := range buffers {
-		r := d.region(b.key)
-		if r == nil || r.pd != pd || r.permissions&needed != needed ||
-			b.addr < r.start || b.addr-r.start > r.length || uint64(b.length) > r.length-(b.addr-r.start) {
+		found, ok := d.region(b.Key).Translate(d.bus, b, pd.number, needed)
+		if !ok {
 			return nil, false
 		}
-		offset := r.start%r.pageSize + b.addr - r.start
-		for end := offset + uint64(b.length); offset < end; {
-			n := min(end-offset, r.pageSize-offset%r.pageSize)
-			found = append(found, d.memory(r.pages[offset/r.pageSize]+offset%r.pageSize, int(n)))
-			offset += n
-		}
+		all = append(all, found...)
 	}
-	return found, true
-}
-
-func (e extents) gather() (data []byte) {
-	for _, piece := range e {
-		data = append(data, piece...)
-	}
-	return data
-}
-
-func (e extents) scatter(data []byte) {
-	for _, piece := range e {
-		data = data[copy(piece, data):]
-	}
+	return all, true
 }

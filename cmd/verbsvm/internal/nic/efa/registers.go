@@ -1,5 +1,7 @@
 package efa
 
+import "github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+
 // Register offsets in BAR 0.
 const (
 	regVersion           = 0x00
@@ -28,27 +30,15 @@ const (
 	addressBits  = 48
 )
 
-// registers holds what the driver wrote, and the position in the admin queues.
-type registers struct {
-	words    [regEnd / 4]uint32
-	commands int
-}
-
-func (r *registers) word(offset int) uint32 { return r.words[offset/4] }
-
-func (r *registers) base(offset int) uint64 {
-	return uint64(r.word(offset)) | uint64(r.word(offset+4))<<32
-}
-
 func (d *Device) writeRegister(offset uint64, value uint32) {
 	if offset >= regEnd {
 		d.bus.Violation("no register at %#x", offset)
 		return
 	}
 	if offset == regControl && value&controlReset != 0 {
-		d.registers, d.resources = registers{}, resources{}
+		d.registers, d.resources = kit.Registers{}, newResources()
 	}
-	d.registers.words[offset/4] = value
+	d.registers[offset] = value
 	switch offset {
 	case regReadRequest:
 		d.answerRead(uint16(value), uint16(value>>16))
@@ -69,12 +59,12 @@ func (d *Device) answerRead(id, offset uint16) {
 		value = addressBits<<8 | resetTimeout<<1
 	case regStatus:
 		value = statusReady
-		if d.registers.word(regControl)&controlReset != 0 {
+		if d.registers[regControl]&controlReset != 0 {
 			value |= statusResetting
 		}
 	default:
 		d.bus.Violation("register %#x cannot be read", offset)
 	}
 	response := le.AppendUint32(le.AppendUint16(le.AppendUint16(nil, id), offset), value)
-	publish(d.memory(d.registers.base(regReadResponseBase), len(response)), response)
+	d.publish(d.registers.Address(regReadResponseBase), response)
 }

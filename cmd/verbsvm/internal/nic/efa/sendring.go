@@ -1,6 +1,10 @@
 package efa
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
+)
 
 const (
 	descriptorSize = 64
@@ -15,14 +19,15 @@ type descriptorSlot struct {
 }
 
 func (d *Device) writeRing(offset uint64, size int, value uint64) {
-	qp := d.qps.get(int(offset / ringStride))
+	qp := d.qps.Get(uint32(offset / ringStride))
 	at := int(offset%ringStride) - ringSkew
 	if qp == nil || at < 0 || at >= len(qp.sendRing)*descriptorSize {
 		d.bus.Violation("store at %#x is outside every send ring", offset)
 		return
 	}
 	if size != storeSize || at%storeSize != 0 {
-		d.bus.Violation("QP %d: store of %d bytes at %#x of the send ring, which takes aligned 64-bit stores", qp.number, size, at)
+		d.bus.Violation("QP %d: store of %d bytes at %#x of the send ring, which takes aligned 64-bit stores",
+			qp.number, size, at)
 		return
 	}
 	slot, bit := &qp.sendRing[at/descriptorSize], uint8(1)<<(at%descriptorSize/storeSize)
@@ -44,19 +49,20 @@ func (d *Device) sendDoorbell(qp *queuePair, produced uint16) {
 		d.bus.Violation("QP %d: send doorbell in state %d", qp.number, qp.state)
 		return
 	case count != qp.unrung:
-		d.bus.Violation("QP %d: the doorbell announces %d descriptors, but %d were written", qp.number, count, qp.unrung)
+		d.bus.Violation("QP %d: the doorbell announces %d descriptors, but %d were written",
+			qp.number, count, qp.unrung)
 		return
 	case d.config.MaxBatch != 0 && count > d.config.MaxBatch, count == q.slots:
 		d.bus.Violation("QP %d: a batch of %d descriptors is too long for one doorbell", qp.number, count)
 	}
 	for qp.unrung = 0; count > 0; count-- {
 		slot := &qp.sendRing[q.fetched%q.slots]
-		r, fault := parseDescriptor(slot, 1-lapPhase(q.fetched, q.slots))
+		r, fault := parseDescriptor(slot, 1-kit.Phase(q.fetched, q.slots))
 		if fault == "" {
 			fault = q.claim(r.id)
 		}
 		if fault == "" {
-			r.qp, r.handle, r.retries = qp, d.ahs.get(int(r.handleNumber)), qp.rnrRetry
+			r.qp, r.handle, r.retries = qp, d.ahs.Get(uint32(r.handleNumber)), qp.rnrRetry
 			d.wire = append(d.wire, r)
 		} else {
 			d.bus.Violation("QP %d: send descriptor %d: %s: % x", qp.number, q.fetched, fault, slot.bytes)
@@ -124,17 +130,17 @@ func (r *request) parsePayload(b []byte, count int, inline bool) (fault string) 
 	}
 	for i := range count {
 		local := parseBuffer(b[i*sendBufferSize:])
-		if local.key > localKeyMask {
+		if local.Key > localKeyMask {
 			return "reserved bits of a key are set"
 		}
 		r.local = append(r.local, local)
 	}
-	if r.operation != operationSend && int64(r.remote.length) != totalLength(r.local) {
+	if r.operation != operationSend && r.remote.Length != kit.TotalLength(r.local) {
 		return "its local and remote lengths differ"
 	}
 	return ""
 }
 
-func parseBuffer(b []byte) buffer {
-	return buffer{length: le.Uint32(b), key: le.Uint32(b[4:]), addr: le.Uint64(b[8:])}
+func parseBuffer(b []byte) kit.Segment {
+	return kit.Segment{Length: uint64(le.Uint32(b)), Key: le.Uint32(b[4:]), Addr: le.Uint64(b[8:])}
 }

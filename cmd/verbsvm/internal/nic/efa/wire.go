@@ -3,6 +3,8 @@ package efa
 import (
 	"slices"
 	"time"
+
+	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 )
 
 const (
@@ -34,14 +36,14 @@ type request struct {
 	hasImm        bool
 	imm           uint32
 	inline        []byte
-	local         []buffer
-	remote        buffer
+	local         []kit.Segment
+	remote        kit.Segment
 
 	retries    uint8
 	backingOff bool
 }
 
-func (r *request) length() int64 { return int64(len(r.inline)) + totalLength(r.local) }
+func (r *request) length() uint64 { return uint64(len(r.inline)) + kit.TotalLength(r.local) }
 
 // scheduleWire sees to it that waiting requests get another attempt.
 func (d *Device) scheduleWire() {
@@ -121,11 +123,11 @@ func (d *Device) attempt(r *request) status {
 	return result
 }
 
-func (d *Device) checkLocally(r *request) (extents, status) {
-	limit, needed, supported := int64(mtu), permission(0), true
+func (d *Device) checkLocally(r *request) (kit.Pieces, status) {
+	limit, needed, supported := uint64(mtu), kit.LocalRead, true
 	switch srd := r.qp.transport == transportSRD; r.operation {
 	case operationRead:
-		limit, needed, supported = maxRDMASize, localWrite, srd && d.config.Read
+		limit, needed, supported = maxRDMASize, kit.LocalWrite, srd && d.config.Read
 	case operationWrite:
 		limit, supported = maxRDMASize, srd && d.config.Write
 	}
@@ -145,7 +147,7 @@ func (d *Device) checkLocally(r *request) (extents, status) {
 }
 
 // respond plays the far end.
-func (d *Device) respond(r *request, local extents) status {
+func (d *Device) respond(r *request, local kit.Pieces) status {
 	if r.handle.destination != ownAddress {
 		return statusUnreachable
 	}
@@ -159,7 +161,7 @@ func (d *Device) respond(r *request, local extents) status {
 		arrival.handle = uint16(number)
 	}
 	if r.operation == operationSend {
-		return d.deliver(peer, arrival, local.gather())
+		return d.deliver(peer, arrival, local.Bytes())
 	}
 	return d.serveRDMA(r, peer, arrival, local)
 }
@@ -172,19 +174,19 @@ func (d *Device) deliver(peer *queuePair, arrival completion, message []byte) st
 		message = append(make([]byte, udHeader), message...)
 	}
 	buffers := peer.receives[0].buffers
-	memory, ok := d.resolve(peer.pd, localWrite, buffers...)
+	memory, ok := d.resolve(peer.pd, kit.LocalWrite, buffers...)
 	switch {
 	case !ok:
 		arrival.status = statusBadLocalKey
 		d.consumeReceive(peer, arrival)
 		d.enter(peer, stateError)
 		return statusBadRemoteStatus
-	case int64(len(message)) > totalLength(buffers):
+	case uint64(len(message)) > kit.TotalLength(buffers):
 		arrival.status = statusBadLength
 		d.consumeReceive(peer, arrival)
 		return statusReceiveTooShort
 	}
-	memory.scatter(message)
+	memory.Fill(message)
 	arrival.length = len(message)
 	d.consumeReceive(peer, arrival)
 	return statusOK
@@ -197,27 +199,27 @@ func (d *Device) consumeReceive(qp *queuePair, arrival completion) {
 	d.complete(qp, &qp.recv, arrival)
 }
 
-func (d *Device) serveRDMA(r *request, peer *queuePair, arrival completion, local extents) status {
+func (d *Device) serveRDMA(r *request, peer *queuePair, arrival completion, local kit.Pieces) status {
 	if arrival.handle == noHandle {
 		return statusUnknownPeer
 	}
-	needed, target := remoteWrite, r.remote
+	needed, target := kit.RemoteWrite, r.remote
 	if r.operation == operationRead {
-		needed = remoteRead
+		needed = kit.RemoteRead
 	}
-	target.key ^= remoteKeyFlip
+	target.Key ^= remoteKeyFlip
 	remote, ok := d.resolve(peer.pd, needed, target)
 	switch {
-	case !ok && target.length != 0:
+	case !ok && target.Length != 0:
 		return statusBadRemoteAddress
 	case r.operation == operationRead:
-		local.scatter(remote.gather())
+		local.Fill(remote.Bytes())
 	case r.hasImm && len(peer.receives) == 0:
 		return statusReceiverNotReady
 	default:
-		remote.scatter(local.gather())
+		remote.Fill(local.Bytes())
 		if r.hasImm {
-			arrival.length = int(target.length)
+			arrival.length = int(target.Length)
 			d.consumeReceive(peer, arrival)
 		}
 	}
@@ -225,7 +227,7 @@ func (d *Device) serveRDMA(r *request, peer *queuePair, arrival completion, loca
 }
 
 func (d *Device) count(r *request, result status) {
-	c, n := &d.counters, uint64(r.length())
+	c, n := &d.counters, r.length()
 	rdma := map[operation]*rdmaCounters{operationRead: &c.reads, operationWrite: &c.writes}[r.operation]
 	if result != statusOK {
 		if rdma != nil {

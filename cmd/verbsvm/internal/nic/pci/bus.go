@@ -47,6 +47,15 @@ func (b *Bus) DMA(addr, n uint64) (data []byte, ok bool) {
 	return data, ok
 }
 
+// Memory is [Bus.DMA] for a small structure that the driver has promised is there.
+// After a violation it returns zeros, which lead nowhere.
+func (b *Bus) Memory(addr, n uint64) []byte {
+	if data, ok := b.DMA(addr, n); ok {
+		return data
+	}
+	return make([]byte, n)
+}
+
 // Interrupt signals an MSI-X vector, or leaves it pending if it is masked.
 func (b *Bus) Interrupt(vector int) { b.interrupt(vector) }
 

@@ -14,7 +14,7 @@ trap 'report failed; sleep 60' EXIT
 # await waits until a command succeeds. The host bounds the time.
 await() { until "$@"; do usleep 10000; done; }
 exists() { [ -e "$1" ]; }
-port_active() { grep -qsx "4: ACTIVE" /sys/class/infiniband/$1/ports/1/state; }
+port_active() { grep -qsx "4: ACTIVE" /sys/class/infiniband/$1/ports/*/state; }
 setting() { echo "$2" >"/proc/sys/$1"; }
 
 mkdir /dev/pts /dev/shm /dev/hugepages
