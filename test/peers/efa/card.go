@@ -34,6 +34,8 @@ const (
 	descriptorSize     = 64
 	recvDescriptorSize = 16
 	doorbellSize       = 4
+	shortEntrySize     = 16 // of a CQ; a long entry goes on with the high half of a write's length
+	lengthOffset       = 6
 
 	// Neither rings nor doorbells start their pages.
 	ringOffset     = 0x140
@@ -203,15 +205,40 @@ func (q *cardQueue) requestID(descriptor []byte) []byte {
 	return descriptor[:2]
 }
 
-// fetch returns the request ids of what was posted since the last call.
-func (q *cardQueue) fetch() (ids []uint16) {
+// starts reports whether a descriptor is the first of its request.
+func (q *cardQueue) starts(descriptor []byte) bool {
 	const recvFirst = 1 << 30
+	return q.kind == sendQueue || le.Uint32(descriptor[12:])&recvFirst != 0
+}
+
+// An operation is the device's code for one. That of a send is zero.
+type operation uint8
+
+const operationWrite operation = 2
+
+// A fetched is what the device needs of a request to complete it.
+type fetched struct {
+	id        uint16
+	operation operation
+}
+
+func (q *cardQueue) request(descriptor []byte) fetched {
+	const operationMask = 0xf
+	r := fetched{id: le.Uint16(q.requestID(descriptor))}
+	if q.kind == sendQueue {
+		r.operation = operation(descriptor[2] & operationMask)
+	}
+	return r
+}
+
+// fetch returns the requests that were posted since the last call.
+func (q *cardQueue) fetch() (requests []fetched) {
 	for d := q.next(); d != nil; d = q.next() {
-		if q.kind == sendQueue || le.Uint32(d[12:])&recvFirst != 0 {
-			ids = append(ids, le.Uint16(q.requestID(d)))
+		if q.starts(d) {
+			requests = append(requests, q.request(d))
 		}
 	}
-	return ids
+	return requests
 }
 
 // CompleteSend and CompleteReceive make the card a [rig.Card].
@@ -227,7 +254,8 @@ func (c *card) completeNext(q *cardQueue) []byte {
 	if d == nil {
 		return nil
 	}
-	q.complete(le.Uint16(q.requestID(d)), outcome{length: rig.ReceivedLength})
+	r := q.request(d)
+	q.complete(r.id, outcome{operation: r.operation, length: rig.ReceivedLength})
 	c.entry = append(c.entry[:0], d...)
 	clear(q.requestID(c.entry))
 	return c.entry
@@ -235,25 +263,31 @@ func (c *card) completeNext(q *cardQueue) []byte {
 
 // An outcome is what a completion entry says beside its request's id.
 type outcome struct {
-	status               uint8
-	length, ah, sourceQP uint16
-	hasImm               bool
-	imm                  uint32
+	status       uint8
+	operation    operation
+	length, imm  uint32
+	ah, sourceQP uint16
+	hasImm       bool
 }
 
-func (q *cardQueue) complete(id uint16, o outcome) {
+// complete returns the entry that it wrote.
+func (q *cardQueue) complete(id uint16, o outcome) []byte {
 	cq := q.cq
 	count := cq.produced[q.subCQ]
 	cq.produced[q.subCQ]++
-	e := cq.ring[(q.subCQ*cq.depth+count%cq.depth)*cq.entrySize:]
+	e := cq.ring[(q.subCQ*cq.depth+count%cq.depth)*cq.entrySize:][:cq.entrySize]
 	le.PutUint16(e, id)
-	e[2], e[3] = o.status, byte(q.kind)<<1|byte(1-count/cq.depth%2)
+	e[2], e[3] = o.status, byte(o.operation)<<4|byte(q.kind)<<1|byte(1-count/cq.depth%2)
 	if o.hasImm {
 		e[3] |= 1 << 3
 	}
 	le.PutUint16(e[4:], q.qp)
-	le.PutUint16(e[6:], o.length)
+	le.PutUint16(e[lengthOffset:], uint16(o.length))
 	le.PutUint16(e[8:], o.ah)
 	le.PutUint16(e[10:], o.sourceQP)
 	le.PutUint32(e[12:], o.imm)
+	if len(e) > shortEntrySize {
+		le.PutUint16(e[shortEntrySize:], uint16(o.length>>16))
+	}
+	return e
 }

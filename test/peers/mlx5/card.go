@@ -68,9 +68,7 @@ func cardOf(context *pretend.Context) *card {
 	return c
 }
 
-func (c *card) newestCQ() *cq   { return c.cqs[c.context.Newest(pretend.CreateCQ).Number] }
-func (c *card) newestQP() *qp   { return c.qps[c.context.Newest(pretend.CreateQP).Number] }
-func (c *card) newestSRQ() *srq { return c.srqs[c.context.Newest(pretend.CreateSRQ).Number] }
+func (c *card) newestCQ() *cq { return c.cqs[c.context.Newest(pretend.CreateCQ).Number] }
 
 // Serve answers as mlx5_ib does.
 func (c *card) Serve(call *pretend.Call) error {

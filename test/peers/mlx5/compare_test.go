@@ -4,107 +4,67 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"slices"
 
+	"github.com/goverbs/goverbs/test/peers/internal/oracle"
 	"github.com/goverbs/goverbs/test/peers/internal/pretend"
 	"github.com/goverbs/goverbs/test/peers/internal/verbs"
+	"github.com/goverbs/goverbs/uverbs"
 )
-
-// A place is something that is compared. Each difference starts with its name.
-type place string
 
 const (
-	payloads    place = "driver payload"
-	sendRings   place = "send ring"
-	recvRings   place = "receive ring"
-	sharedRings place = "SRQ ring"
-	cqRings     place = "CQ ring"
-	records     place = "doorbell record"
-	registers   place = "UAR"
-	completions place = "completions"
+	cqRings oracle.Place = "CQ ring"
+	records oracle.Place = "doorbell record"
 )
 
-// plant flips a bit of ours if the scenario has a fault in that place.
-func (t *twin) plant(p place, ours []byte) {
-	if t.fault == p && len(ours) > 0 && t.oneIn(t.faultRarity) {
-		ours[t.rng.IntN(len(ours))] ^= 1 << t.rng.IntN(8)
-	}
-}
-
-func (t *twin) compare(p place, theirs, ours []byte) error {
-	t.plant(p, ours)
-	if bytes.Equal(theirs, ours) {
-		return nil
-	}
-	if len(theirs) != len(ours) {
-		return fmt.Errorf("%s: libmlx5 has %d bytes, and we have %d", p, len(theirs), len(ours))
-	}
-	at := 0
-	for theirs[at] == ours[at] {
-		at++
-	}
-	start := at &^ (blockSize - 1)
-	end := min(start+blockSize, len(ours))
-	return fmt.Errorf("%s: byte %#x differs; from %#x:\nlibmlx5 % x\nours    % x", p, at, start, theirs[start:end], ours[start:end])
-}
-
-// forgive applies the one mask of a WQE: where libmlx5 left the poison in
-// place, we may write zero.
-func forgive(theirs, ours []byte, poison byte) {
-	for i, b := range theirs {
-		if b == poison && ours[i] == 0 {
-			ours[i] = poison
-		}
-	}
-}
-
-// poison fills the free part of both send rings with a new byte, so that a
+// BeforeSends fills the free part of both send rings with a new byte, so that a
 // field that one library leaves unwritten cannot be right by chance.
-func (t *twin) poison(q *twinQP) byte {
-	poison := byte(t.between(1, 255))
-	block := bytes.Repeat([]byte{poison}, blockSize)
-	d := q.device
-	end := d.theirs.fetched + uint16(len(d.theirs.sendRing)/blockSize)
-	for n := d.theirs.sendCounter(); n != end; n++ {
-		copy(d.theirs.block(n), block)
-		copy(d.ours.block(n), block)
+func (c *cards) BeforeSends(q *oracle.QP) {
+	d := c.qp(q)
+	c.start, c.poison = d.Theirs.sendCounter(), byte(c.Between(1, 255))
+	block := bytes.Repeat([]byte{c.poison}, blockSize)
+	end := d.Theirs.fetched + uint16(len(d.Theirs.sendRing)/blockSize)
+	for n := c.start; n != end; n++ {
+		copy(d.Theirs.block(n), block)
+		copy(d.Ours.block(n), block)
 	}
-	return poison
 }
 
-// compareSends follows a post that began at the block start.
-func (t *twin) compareSends(q *twinQP, start uint16, poison byte) error {
-	d := q.device
-	end := d.theirs.sendCounter()
-	for n := start; n != end; n++ {
-		forgive(d.theirs.block(n), d.ours.block(n), poison)
+func (c *cards) CompareSends(q *oracle.QP, posted []oracle.Request) error {
+	for _, r := range posted {
+		c.unfetched[q] = append(c.unfetched[q], r.Length())
+		c.owesFence[q] = r.Opcode == verbs.Bind || r.Opcode == verbs.Invalidate
 	}
-	if end < start {
-		t.tally.note(wrappedSendCounter)
+	d := c.qp(q)
+	end := d.Theirs.sendCounter()
+	for n := c.start; n != end; n++ {
+		oracle.Forgive(d.Theirs.block(n), d.Ours.block(n), c.poison)
 	}
-	return errors.Join(t.compare(sendRings, d.theirs.sendRing, d.ours.sendRing), t.compareDoorbells(q, poison))
+	if end < c.start {
+		c.Tally.Note(wrappedSendCounter)
+	}
+	return errors.Join(c.Compare(oracle.SendRings, d.Theirs.sendRing, d.Ours.sendRing), c.compareDoorbells(d, c.poison))
 }
 
-func (t *twin) compareDoorbells(q *twinQP, poison byte) error {
-	return errors.Join(t.compare(records, q.device.theirs.record, q.device.ours.record), t.compareUARs(poison))
+func (c *cards) compareDoorbells(d oracle.Both[*qp], poison byte) error {
+	return errors.Join(c.Compare(records, d.Theirs.record, d.Ours.record), c.compareUARs(poison))
 }
 
 // compareUARs also clears the pages, so that each comparison sees one doorbell.
-func (t *twin) compareUARs(poison byte) error {
+func (c *cards) compareUARs(poison byte) error {
 	const firstRegister, doorbellSize = 0x800, 8
-	theirs, ours := t.cards.theirs.uars, t.cards.ours.uars
+	theirs, ours := c.both.Theirs.uars, c.both.Ours.uars
 	if len(theirs) < len(ours) {
-		return fmt.Errorf("%s: libmlx5 has %d pages, and we have %d", registers, len(theirs), len(ours))
+		return fmt.Errorf("%s: libmlx5 has %d pages, and we have %d", oracle.Doorbells, len(theirs), len(ours))
 	}
 	for i := range ours {
 		if !bytes.Equal(theirs[i], ours[i]) {
-			forgive(theirs[i], ours[i], poison)
+			oracle.Forgive(theirs[i], ours[i], poison)
 		}
-		if err := t.compare(registers, theirs[i], ours[i]); err != nil {
+		if err := c.Compare(oracle.Doorbells, theirs[i], ours[i]); err != nil {
 			return err
 		}
 		if be.Uint64(theirs[i][firstRegister+doorbellSize:]) != 0 {
-			t.tally.note(blueFlame)
+			c.Tally.Note(blueFlame)
 		}
 		clear(theirs[i])
 		clear(ours[i])
@@ -112,93 +72,120 @@ func (t *twin) compareUARs(poison byte) error {
 	return nil
 }
 
-func (t *twin) compareReceives(q *twinQP) error {
-	if q.srq != nil {
-		return t.compareShared(q.srq)
+func (c *cards) CompareReceives(q *oracle.QP) error {
+	if q.SRQ != nil {
+		return c.compareShared(q.SRQ)
 	}
-	d := q.device
-	if d.theirs.recvCounter() < d.theirs.received {
-		t.tally.note(wrappedRecvCounter)
+	d := c.qp(q)
+	if d.Theirs.recvCounter() < d.Theirs.received {
+		c.Tally.Note(wrappedRecvCounter)
 	}
-	return errors.Join(t.compare(recvRings, d.theirs.recvRing, d.ours.recvRing), t.compare(records, d.theirs.record, d.ours.record))
+	return errors.Join(
+		c.Compare(oracle.RecvRings, d.Theirs.recvRing, d.Ours.recvRing),
+		c.Compare(records, d.Theirs.record, d.Ours.record))
 }
 
-func (t *twin) compareShared(s *twinSRQ) error {
-	d := s.device
-	if d.theirs.counter() < d.theirs.taken {
-		t.tally.note(wrappedSharedCounter)
+// compareShared compares the whole ring if libmlx5 links it as we do. Otherwise it compares the receives
+// that the device holds, and those that it will find along the links.
+func (c *cards) compareShared(q *oracle.SRQ) error {
+	d := c.srq(q)
+	if d.Theirs.counter() < d.Theirs.taken {
+		c.Tally.Note(wrappedSharedCounter)
 	}
-	if !bytes.Equal(d.theirs.ring, d.ours.ring) {
-		forgiveTails(d)
+	if err := c.Compare(records, d.Theirs.record, d.Ours.record); err != nil {
+		return err
 	}
-	return errors.Join(t.compare(sharedRings, d.theirs.ring, d.ours.ring), t.compare(records, d.theirs.record, d.ours.record))
+	theirs, ours := d.Theirs.ring, d.Ours.ring
+	if !c.exactSRQs {
+		theirs, ours = d.Theirs.linked(), d.Ours.linked()
+		for _, index := range c.taken[q] {
+			theirs, ours = d.Theirs.appendUnlinked(theirs, index.Theirs), d.Ours.appendUnlinked(ours, index.Ours)
+		}
+	}
+	if !bytes.Equal(theirs, ours) {
+		forgiveTails(theirs, ours, d.Theirs.stride)
+	}
+	return c.Compare(oracle.SharedRings, theirs, ours)
+}
+
+// linked returns the entries that are posted and not yet taken, in the order of their links.
+func (s *srq) linked() (entries []byte) {
+	for walk := *s; walk.taken != walk.counter(); {
+		entries = s.appendUnlinked(entries, walk.take())
+	}
+	return entries
+}
+
+// appendUnlinked adds an entry to entries, without its link.
+func (s *srq) appendUnlinked(entries []byte, index uint16) []byte {
+	entries = append(entries, s.entry(index)...)
+	be.PutUint16(entries[len(entries)-s.stride+linkOffset:], 0)
+	return entries
 }
 
 // forgiveTails masks the segments behind the end of each receive's list. After
 // a page fault both libraries copy the receive, and we copy those too.
-func forgiveTails(d both[*srq]) {
+func forgiveTails(theirs, ours []byte, stride int) {
 	const endKey = 0x100
-	for start := 0; start < len(d.theirs.ring); start += d.theirs.stride {
-		end := start + d.theirs.stride
+	for start := 0; start < len(theirs); start += stride {
+		end := start + stride
 		for at := start + segmentSize; at < end; at += segmentSize {
-			if be.Uint32(d.theirs.ring[at+4:]) == endKey {
-				copy(d.ours.ring[at+segmentSize:end], d.theirs.ring[at+segmentSize:end])
+			if be.Uint32(theirs[at+4:]) == endKey {
+				copy(ours[at+segmentSize:end], theirs[at+segmentSize:end])
 				break
 			}
 		}
 	}
 }
 
-// compareCQ includes the SRQs, whose lists polling changes.
-func (t *twin) compareCQ(q *twinCQ) error {
-	err := t.compare(records, q.device.theirs.record, q.device.ours.record)
-	for _, s := range t.srqs {
-		err = errors.Join(err, t.compareShared(s))
+// CompareCQ includes the SRQs, which polling may change. A ring is compared while the device has not written it.
+func (c *cards) CompareCQ(q *oracle.CQ, armed bool) error {
+	d := c.cq(q)
+	err := c.Compare(records, d.Theirs.record, d.Ours.record)
+	if d.Theirs.produced == 0 {
+		err = errors.Join(err, c.Compare(cqRings, d.Theirs.ring, d.Ours.ring))
+	}
+	if armed {
+		err = errors.Join(err, c.compareUARs(0))
+	}
+	for _, s := range c.SRQs {
+		err = errors.Join(err, c.compareShared(s))
 	}
 	return err
 }
 
-// addresses lists the offsets at which the payloads hold one.
-var addresses = map[pretend.Verb][]int{
-	pretend.CreateCQ: {0, 8}, pretend.ResizeCQ: {0}, pretend.CreateSRQ: {0, 8}, pretend.CreateQP: {0, 8},
+// MaskCompletion clears what libmlx5 reports from fields that hold something else.
+func (c *cards) MaskCompletion(q *oracle.QP, theirs, ours *verbs.Completion) {
+	if theirs.HasImm || theirs.HasInvalidated || q.Type == uverbs.RawPacket {
+		theirs.PKeyIndex = 0
+	}
+	if q.Type == uverbs.RawPacket {
+		theirs.SourceQP = 0
+	}
+	if c.Device.Link == pretend.Ethernet { // where it reads InfiniBand's fields all the same
+		theirs.SourceLID, theirs.PathBits, theirs.SL = 0, 0, ours.SL
+	}
+	theirs.HasGRH = theirs.HasGRH && q.Type == uverbs.UD
 }
 
-// masked returns a payload with each address that is not null made one.
-func masked(r pretend.Record) []byte {
-	const userIndex, rawSendRing = 32, 40
-	in, offsets := bytes.Clone(r.In), addresses[r.Verb]
-	if r.Verb == pretend.CreateQP {
+func (c *cards) MaskPayload(r pretend.Record) []byte {
+	const ring, record, userIndex, rawSendRing = 0, 8, 32, 40
+	switch r.Verb {
+	case pretend.ResizeCQ:
+		oracle.MaskAddresses(r.In, ring)
+	case pretend.CreateCQ, pretend.CreateSRQ:
+		oracle.MaskAddresses(r.In, ring, record)
+	case pretend.CreateQP:
+		oracle.MaskAddresses(r.In, ring, record)
 		switch verbs.QPType(r.Object.QP.Type) {
 		case verbs.RawPacket:
-			offsets = append(slices.Clone(offsets), rawSendRing)
+			oracle.MaskAddresses(r.In, rawSendRing)
 		case verbs.XRCRecv: // has no ring, and no completion or doorbell of its own
-			clear(in[:8])
-			clear(in[userIndex:rawSendRing])
+			clear(r.In[ring:record])
+			clear(r.In[userIndex:rawSendRing])
 		default:
 		}
+	default:
 	}
-	for _, at := range offsets {
-		be.PutUint64(in[at:], min(be.Uint64(in[at:]), 1))
-	}
-	return in
-}
-
-// comparePayloads takes all that were sent since it last ran.
-func (t *twin) comparePayloads() error {
-	take := func(c *card) []pretend.Record {
-		log := c.context.Log
-		c.context.Log = nil
-		return slices.DeleteFunc(log, func(r pretend.Record) bool { return len(r.In) == 0 })
-	}
-	theirs, ours := take(t.cards.theirs), take(t.cards.ours)
-	if !slices.EqualFunc(theirs, ours, func(a, b pretend.Record) bool { return a.Verb == b.Verb }) {
-		return fmt.Errorf("%s: the commands differ:\nlibmlx5 %v\nours    %v", payloads, theirs, ours)
-	}
-	var errs []error
-	for i := range theirs {
-		if err := t.compare(payloads, masked(theirs[i]), masked(ours[i])); err != nil {
-			errs = append(errs, fmt.Errorf("%w\nin %s of %+v", err, theirs[i].Verb, theirs[i].Object))
-		}
-	}
-	return errors.Join(errs...)
+	return r.In
 }

@@ -1,13 +1,58 @@
 package mlx5
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 
+	"github.com/goverbs/goverbs/test/peers/internal/oracle"
+	"github.com/goverbs/goverbs/test/peers/internal/verbs"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-// The device does the same on both cards. An entry starts as random bytes, so a
+// cards do the same under both libraries. An entry starts as random bytes, so a
 // library that reads a field from the wrong place gets another value.
+type cards struct {
+	*oracle.Twin
+	settings
+	both oracle.Both[*card]
+
+	// exactSRQs says that libmlx5 links an SRQ's entries as we do.
+	exactSRQs bool
+
+	unfetched map[*oracle.QP][]uint32 // the length of each request that the device has yet to fetch
+	owesFence map[*oracle.QP]bool     // the last request changed a window
+
+	// taken has the entries that the device holds. It completes them in any order.
+	taken map[*oracle.SRQ][]oracle.Both[uint16]
+
+	// Where the batch under way starts, and what fills the free blocks from there.
+	start  uint16
+	poison byte
+}
+
+func newCards(t *oracle.Twin, s settings) *cards {
+	const linksByPosition = 1000
+	return &cards{
+		Twin: t, settings: s, both: oracle.Drivers[*card](t), exactSRQs: verbs.Release(t.TB) >= linksByPosition,
+		unfetched: map[*oracle.QP][]uint32{}, owesFence: map[*oracle.QP]bool{},
+		taken: map[*oracle.SRQ][]oracle.Both[uint16]{},
+	}
+}
+
+// Both cards number their queues alike.
+
+func (c *cards) qp(q *oracle.QP) oracle.Both[*qp] {
+	return oracle.Each(c.both, func(c *card) *qp { return c.qps[q.Objects.Ours.Number] })
+}
+
+func (c *cards) cq(q *oracle.CQ) oracle.Both[*cq] {
+	return oracle.Each(c.both, func(c *card) *cq { return c.cqs[q.Objects.Ours.Number] })
+}
+
+func (c *cards) srq(q *oracle.SRQ) oracle.Both[*srq] {
+	return oracle.Each(c.both, func(c *card) *srq { return c.srqs[q.Objects.Ours.Number] })
+}
 
 const (
 	remoteAborted = 0x22
@@ -17,100 +62,127 @@ const (
 // syndromes are those that ConnectX reports, and one that it does not.
 var syndromes = []byte{0x01, 0x02, 0x04, 0x05, 0x06, 0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x16, remoteAborted, 0x7f}
 
+func failure(opcode cqeOpcode, syndrome byte) oracle.Corner {
+	return oracle.Corner(fmt.Sprintf("CQE %d/%#x", opcode, syndrome))
+}
+
 // full leaves room for the marker of a resize.
-func (q *twinCQ) full() bool { return q.device.theirs.unpolled() >= q.device.theirs.entries()-2 }
+func (c *cards) full(q *oracle.CQ) bool {
+	d := c.cq(q).Theirs
+	return d.unpolled() >= d.entries()-2
+}
 
 // entry returns a random one of an opcode, or now and then a failure.
-func (t *twin) entry(good, bad cqeOpcode) (e cqe, failed bool) {
-	t.fill(e[:])
-	if failed = t.oneIn(16); !failed {
+func (c *cards) entry(good, bad cqeOpcode) (e cqe, failed bool) {
+	c.Fill(e[:])
+	if failed = c.OneIn(16); !failed {
 		e.setOpcode(good)
 		return e, false
 	}
-	syndrome := pick(t, syndromes)
+	syndrome := oracle.Pick(c.Random, syndromes)
 	e.setOpcode(bad)
-	e.setSyndrome(syndrome, byte(t.between(0, pageFault-1)))
-	t.tally.failures[failure{bad, syndrome}]++
+	e.setSyndrome(syndrome, byte(c.Between(0, pageFault-1)))
+	c.Tally.Note(failure(bad, syndrome))
 	return e, true
 }
 
-func (t *twin) push(q *twinCQ, e both[cqe]) {
-	t.plant(completions, e.ours[36:48]) // the immediate data and the length
-	q.device.theirs.push(e.theirs)
-	q.device.ours.push(e.ours)
+func (c *cards) push(q *oracle.CQ, e oracle.Both[cqe]) {
+	c.Plant(oracle.Completions, e.Ours[36:48]) // the immediate data and the length
+	d := c.cq(q)
+	d.Theirs.push(e.Theirs)
+	d.Ours.push(e.Ours)
 }
 
-// execute completes some of the requests that were posted.
-func (t *twin) execute(q *twinQP) error {
-	for n := t.between(1, 2*maxBatch); n > 0 && len(q.unfetched) > 0 && !q.sendCQ.full(); n-- {
+// some returns how many requests the device takes in a step.
+func (c *cards) some() int { return c.Between(1, 2*maxBatch) }
+
+func (c *cards) Execute(q *oracle.QP) {
+	d := c.qp(q)
+	for n := c.some(); n > 0 && len(c.unfetched[q]) > 0 && !c.full(q.SendCQ); n-- {
 		// The rings are known to be alike.
-		w, _ := q.device.theirs.fetch()
-		q.device.ours.fetch()
-		if blocks := uint16(len(q.device.ours.sendRing) / blockSize); (q.device.ours.fetched-1)%blocks < w.counter%blocks {
-			t.tally.note(wrappedWQE)
+		w, _ := d.Theirs.fetch()
+		d.Ours.fetch()
+		if blocks := uint16(len(d.Ours.sendRing) / blockSize); (d.Ours.fetched-1)%blocks < w.counter%blocks {
+			c.Tally.Note(wrappedWQE)
 		}
-		length := q.unfetched[0]
-		q.unfetched = q.unfetched[1:]
-		e, failed := t.entry(cqeSent, cqeSendFailed)
+		length := c.unfetched[q][0]
+		c.unfetched[q] = c.unfetched[q][1:]
+		e, failed := c.entry(cqeSent, cqeSendFailed)
 		if w.signalled || failed {
 			e.setLength(length)
-			both := both[cqe]{e, e}
-			t.cards.theirs.sent(&both.theirs, q.device.theirs, w)
-			t.cards.ours.sent(&both.ours, q.device.ours, w)
-			t.push(q.sendCQ, both)
+			both := oracle.Both[cqe]{Theirs: e, Ours: e}
+			c.both.Theirs.sent(&both.Theirs, d.Theirs, w)
+			c.both.Ours.sent(&both.Ours, d.Ours, w)
+			c.push(q.SendCQ, both)
 		}
 	}
-	return nil
 }
 
 // arrival returns the entry of a message that the QP's type can receive.
-func (t *twin) arrival(q *twinQP) both[cqe] {
+func (c *cards) arrival(q *oracle.QP) oracle.Both[cqe] {
 	opcodes := []cqeOpcode{cqeSend, cqeSendImm, cqeWriteImm, cqeSendInvalid}
-	switch q.QPType {
+	switch q.Type {
 	case uverbs.RawPacket:
 		opcodes = opcodes[:1]
 	case uverbs.UD:
 		opcodes = opcodes[:2]
 	default:
 	}
-	e, _ := t.entry(pick(t, opcodes), cqeReceiveFailed)
-	e.setLength(t.rng.Uint32() >> 1)
-	return both[cqe]{e, e}
+	e, _ := c.entry(oracle.Pick(c.Random, opcodes), cqeReceiveFailed)
+	e.setLength(c.Uint32() >> 1)
+	return oracle.Both[cqe]{Theirs: e, Ours: e}
 }
 
-// deliver completes some of the receives that were posted.
-func (t *twin) deliver(q *twinQP) error {
-	if q.srq != nil {
-		return t.deliverShared(q)
+func (c *cards) Deliver(q *oracle.QP) {
+	if q.SRQ != nil {
+		c.deliverShared(q)
+		return
 	}
-	d := q.device
-	for n := t.between(1, 2*maxBatch); n > 0 && d.theirs.received != d.theirs.recvCounter() && !q.recvCQ.full(); n-- {
-		e := t.arrival(q)
-		t.cards.theirs.received(&e.theirs, d.theirs)
-		t.cards.ours.received(&e.ours, d.ours)
-		t.push(q.recvCQ, e)
+	d := c.qp(q)
+	for n := c.some(); n > 0 && d.Theirs.received != d.Theirs.recvCounter() && !c.full(q.RecvCQ); n-- {
+		e := c.arrival(q)
+		c.both.Theirs.received(&e.Theirs, d.Theirs)
+		c.both.Ours.received(&e.Ours, d.Ours)
+		c.push(q.RecvCQ, e)
 	}
-	return nil
 }
 
-func (t *twin) deliverShared(q *twinQP) error {
-	s, d := q.srq, q.srq.device
-	for n := t.between(1, 2*maxBatch); n > 0 && d.theirs.taken != d.theirs.counter(); n-- {
-		s.taken = append(s.taken, both[uint16]{d.theirs.take(), d.ours.take()})
+func (c *cards) deliverShared(q *oracle.QP) {
+	d, s, taken := c.qp(q), c.srq(q.SRQ), c.taken[q.SRQ]
+	for n := c.some(); n > 0 && s.Theirs.taken != s.Theirs.counter(); n-- {
+		taken = append(taken, oracle.Each(s, (*srq).take))
 	}
-	for n := t.between(1, 2*maxBatch); n > 0 && len(s.taken) > 0 && !q.recvCQ.full(); n-- {
-		i, e := t.rng.IntN(len(s.taken)), t.arrival(q)
-		if t.oneIn(64) {
-			t.tally.note(pagedOutReceive)
-			e.theirs.setOpcode(cqeReceiveFailed)
-			e.theirs.setSyndrome(remoteAborted, pageFault)
-			e.ours = e.theirs
+	for n := c.some(); n > 0 && len(taken) > 0 && !c.full(q.RecvCQ); n-- {
+		i, e := c.IntN(len(taken)), c.arrival(q)
+		if c.OneIn(64) {
+			c.Tally.Note(pagedOutReceive)
+			e.Theirs.setOpcode(cqeReceiveFailed)
+			e.Theirs.setSyndrome(remoteAborted, pageFault)
+			e.Ours = e.Theirs
 		}
-		xrc := q.QPType == uverbs.XRCRecv
-		t.cards.theirs.shared(&e.theirs, q.device.theirs, d.theirs, s.taken[i].theirs, xrc)
-		t.cards.ours.shared(&e.ours, q.device.ours, d.ours, s.taken[i].ours, xrc)
-		t.push(q.recvCQ, e)
-		s.taken = slices.Delete(s.taken, i, i+1)
+		xrc := q.Type == uverbs.XRCRecv
+		c.both.Theirs.shared(&e.Theirs, d.Theirs, s.Theirs, taken[i].Theirs, xrc)
+		c.both.Ours.shared(&e.Ours, d.Ours, s.Ours, taken[i].Ours, xrc)
+		c.push(q.RecvCQ, e)
+		taken = slices.Delete(taken, i, i+1)
 	}
-	return nil
+	c.taken[q.SRQ] = taken
+}
+
+// Disturb resizes a CQ or resets the QP.
+func (c *cards) Disturb(q *oracle.QP) error {
+	if c.OneIn(3) {
+		resized := oracle.Pick(c.Random, c.CQs)
+		return c.Resize(resized, c.cq(resized).Theirs.unpolled()+c.Between(3, 100))
+	}
+	// libmlx5 carries a fence over a reset, where it orders nothing.
+	if c.noResets || !q.CanSend() || c.owesFence[q] {
+		return nil
+	}
+	err := c.Reset(q)
+	d := c.qp(q)
+	d.Theirs.fetched, d.Theirs.received = 0, 0
+	d.Ours.fetched, d.Ours.received = 0, 0
+	delete(c.unfetched, q)
+	return errors.Join(err, c.compareDoorbells(d, 0))
 }

@@ -14,6 +14,7 @@ const (
 	blockSize   = 64
 	counterSize = 4
 	recordSize  = 2 * counterSize
+	linkOffset  = 2 // in an entry of an SRQ
 )
 
 var be = binary.BigEndian
@@ -151,7 +152,7 @@ func (s *srq) entry(index uint16) []byte { return s.ring[int(index)*s.stride:][:
 // take follows the ring's list to the next receive.
 func (s *srq) take() uint16 {
 	index := s.head
-	s.head = be.Uint16(s.entry(index)[2:])
+	s.head = be.Uint16(s.entry(index)[linkOffset:])
 	s.taken++
 	return index
 }

@@ -58,6 +58,7 @@ type Object struct {
 	Destroyed bool
 	Depth     uint32 // of a CQ or SRQ, as in the command
 	SGEs      uint32 // of an SRQ
+	Memory    []byte // of an MR
 	QP        QP
 
 	cookie, channel uint64 // of a CQ
@@ -71,6 +72,8 @@ type QP struct {
 	SendDepth, RecvDepth uint32
 	SendSGEs, RecvSGEs   uint32
 	Inline               uint32
+	MTU                  int // of the path, in bytes
+	SendPSN              uint32
 
 	SendCQ, RecvCQ, SRQ *Object // nil if it has none
 }

@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	nodeGUID    = 1
 	manyObjects = 1 << 18
 	readsAtOnce = 16
 	linkUp      = 5
@@ -21,7 +22,7 @@ const (
 func (d Device) attributes(size int) (resp C.struct_ib_uverbs_ex_query_device_resp) {
 	l := d.Limits
 	resp.base = C.struct_ib_uverbs_query_device_resp{
-		node_guid: 1, vendor_id: C.__u32(d.Vendor), vendor_part_id: C.__u32(d.Part),
+		node_guid: nodeGUID, vendor_id: C.__u32(d.Vendor), vendor_part_id: C.__u32(d.Part),
 		device_cap_flags: C.__u32(l.Flags), phys_port_cnt: 1, max_pkeys: 1,
 		max_mr_size: math.MaxUint64, page_size_cap: math.MaxUint64 &^ 0xfff,
 		max_qp: manyObjects, max_cq: manyObjects, max_mr: manyObjects, max_pd: manyObjects, max_ah: manyObjects,
@@ -59,7 +60,9 @@ func (d Device) port() C.struct_ib_uverbs_query_port_resp {
 	case InfiniBand:
 		port.lid, port.sm_lid = LID, 1
 	case Ethernet:
-		port.flags = C.IB_UVERBS_QPF_GRH_REQUIRED
+		if !d.IWARP {
+			port.flags = C.IB_UVERBS_QPF_GRH_REQUIRED
+		}
 	case Unspecified:
 	}
 	return port
@@ -67,7 +70,7 @@ func (d Device) port() C.struct_ib_uverbs_query_port_resp {
 
 func (d Device) gidEntry() C.struct_ib_uverbs_gid_entry {
 	entry := C.struct_ib_uverbs_gid_entry{gid: Decode[[2]C.__u64](d.GID().AsSlice()), port_num: 1}
-	if d.Link == Ethernet {
+	if d.Link == Ethernet && !d.IWARP {
 		entry.gid_type = C.IB_UVERBS_GID_TYPE_ROCE_V2
 	}
 	return entry

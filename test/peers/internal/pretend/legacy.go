@@ -20,7 +20,7 @@ var legacyCommands = map[uint64]handler{
 	C.IB_USER_VERBS_CMD_ALLOC_PD:                   {AllocPD, (*Call).createPlain},
 	C.IB_USER_VERBS_CMD_OPEN_XRCD:                  {OpenXRCD, (*Call).createPlain},
 	C.IB_USER_VERBS_CMD_CREATE_AH:                  {CreateAH, (*Call).createPlain},
-	C.IB_USER_VERBS_CMD_REG_MR:                     {RegisterMR, (*Call).createKeyed},
+	C.IB_USER_VERBS_CMD_REG_MR:                     {RegisterMR, (*Call).registerMR},
 	C.IB_USER_VERBS_CMD_ALLOC_MW:                   {AllocMW, (*Call).createKeyed},
 	C.IB_USER_VERBS_CMD_RESIZE_CQ:                  {ResizeCQ, (*Call).resizeCQ},
 	C.IB_USER_VERBS_CMD_MODIFY_QP:                  {ModifyQP, (*Call).modifyQP},
@@ -85,6 +85,13 @@ func (c *Call) createKeyed() error {
 	return nil
 }
 
+func (c *Call) registerMR() error {
+	cmd := Decode[C.struct_ib_uverbs_reg_mr](c.coreIn())
+	err := c.createKeyed()
+	c.Object.Memory = Memory(uint64(cmd.start), int(cmd.length))
+	return err
+}
+
 func (c *Call) resizeCQ() error {
 	cmd := Decode[C.struct_ib_uverbs_resize_cq](c.coreIn())
 	if err := c.find(uint64(cmd.cq_handle), CreateCQ); err != nil {
@@ -102,6 +109,12 @@ func (c *Call) modifyQP() error {
 	}
 	if cmd.attr_mask&C.IBV_QP_STATE != 0 {
 		c.Object.QP.State = uint8(cmd.qp_state)
+	}
+	if cmd.attr_mask&C.IBV_QP_PATH_MTU != 0 {
+		c.Object.QP.MTU = 128 << cmd.path_mtu
+	}
+	if cmd.attr_mask&C.IBV_QP_SQ_PSN != 0 {
+		c.Object.QP.SendPSN = uint32(cmd.sq_psn)
 	}
 	c.coreOut()
 	return nil

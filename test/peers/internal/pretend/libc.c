@@ -34,12 +34,37 @@ static int with_errno(int result)
 	return -1;
 }
 
-// Without RDMA netlink, libibverbs looks for devices under SYSFS_PATH.
+// A netlink socket for user processes stands in for one of RDMA.
 int socket(int domain, int type, int protocol)
 {
 	if (domain == AF_NETLINK && protocol == NETLINK_RDMA)
-		return with_errno(-EPROTONOSUPPORT);
+		protocol = NETLINK_USERSOCK;
 	return syscall(SYS_socket, domain, type, protocol);
+}
+
+static int socket_option(int fd, int name)
+{
+	int value = -1;
+
+	getsockopt(fd, SOL_SOCKET, name, &value, &(socklen_t){sizeof(value)});
+	return value;
+}
+
+// A request on that socket goes nowhere. The socket sends its answer to itself instead.
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	if (socket_option(fd, SO_DOMAIN) != AF_NETLINK || socket_option(fd, SO_PROTOCOL) != NETLINK_USERSOCK)
+		return syscall(SYS_sendmsg, fd, message, flags);
+
+	const struct iovec *request = message->msg_iov;
+	struct sockaddr_nl self;
+	char reply[512];
+	int size = pretendNetlink(request->iov_base, request->iov_len, reply, sizeof(reply));
+
+	if (getsockname(fd, (struct sockaddr *)&self, &(socklen_t){sizeof(self)}) ||
+	    sendto(fd, reply, size, 0, (struct sockaddr *)&self, sizeof(self)) < 0)
+		return -1;
+	return request->iov_len;
 }
 
 int stat(const char *path, struct stat *st)

@@ -5,13 +5,12 @@ package pretend
 import "C"
 
 import (
-	"fmt"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-var deviceNumber = fmt.Sprintf("%d:%d", C.NODE_MAJOR, C.NODE_MINOR)
+const deviceNumber = C.NODE_MAJOR<<8 | C.NODE_MINOR
 
 //export pretendOpen
 func pretendOpen() C.int {

@@ -27,7 +27,9 @@ import (
 type Device struct {
 	Name           string
 	DriverID       uint32
-	Vendor, Part   uint32 // PCI identifiers, by which libibverbs picks its provider
+	ABI            int    // the version of the driver's interface; zero stands for 1
+	Vendor, Part   uint32 // PCI identifiers
+	IWARP          bool   // the node is an RNIC
 	Limits         Limits
 	Link           Link
 	MTU            int
@@ -36,6 +38,8 @@ type Device struct {
 	// NewDriver is called for each context.
 	NewDriver func(*Context) Driver
 }
+
+func (d Device) abi() int { return max(d.ABI, 1) }
 
 // Limits are the answers to QUERY_DEVICE that differ between devices.
 type Limits struct {
@@ -82,6 +86,7 @@ type Driver interface {
 type Kernel struct {
 	tb     testing.TB
 	device Device
+	index  uint32 // of the device
 
 	mu       sync.Mutex
 	contexts []*Context
@@ -90,11 +95,14 @@ type Kernel struct {
 // running is the kernel that the replaced libc functions reach.
 var running atomic.Pointer[Kernel]
 
+// started gives each kernel's device a new index, or libibverbs would keep what it knows of the last one.
+var started atomic.Uint32
+
 // Start shows the device, and no other, to both libraries until the test ends.
 // It also clears the variables that tune the C providers.
 func Start(tb testing.TB, d Device) *Kernel {
 	tb.Helper()
-	k := &Kernel{tb: tb, device: d}
+	k := &Kernel{tb: tb, device: d, index: started.Add(1)}
 	require.True(tb, running.CompareAndSwap(nil, k), "another pretend kernel is running")
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "MLX5_") {

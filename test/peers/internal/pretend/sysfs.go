@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// writeSysfs makes the files by which libibverbs finds the device. The library
+// writeSysfs makes the files that libibverbs reads beside netlink. The library
 // reads SYSFS_PATH once, so every kernel of a process uses the same path.
 func writeSysfs(tb testing.TB, d Device) {
 	root := filepath.Join(os.TempDir(), fmt.Sprintf("goverbs-pretend-%d", os.Getpid()))
@@ -17,16 +17,11 @@ func writeSysfs(tb testing.TB, d Device) {
 	tb.Cleanup(func() { require.NoError(tb, os.RemoveAll(root)) })
 	tb.Setenv("SYSFS_PATH", root)
 
-	device := "infiniband/" + d.Name
 	for name, content := range map[string]string{
-		"infiniband_verbs/abi_version":         "6",
-		"infiniband_verbs/uverbs0/abi_version": "1",
-		"infiniband_verbs/uverbs0/ibdev":       d.Name,
-		"infiniband_verbs/uverbs0/dev":         deviceNumber,
-		device + "/node_type":                  "1: CA",
-		device + "/device/modalias":            fmt.Sprintf("pci:v%08Xd%08Xsv0", d.Vendor, d.Part),
+		"device/modalias": fmt.Sprintf("pci:v%08Xd%08Xsv0", d.Vendor, d.Part),
+		"ports/1/pkeys/0": "0xffff",
 	} {
-		path := filepath.Join(root, "class", name)
+		path := filepath.Join(root, "class/infiniband", d.Name, name)
 		require.NoError(tb, os.MkdirAll(filepath.Dir(path), 0o700))
 		require.NoError(tb, os.WriteFile(path, []byte(content+"\n"), 0o600))
 	}

@@ -2,7 +2,7 @@
 
 #include "verbs.h"
 
-static struct ibv_send_wr to_wr(const struct ibv_qp *qp, const struct request *r)
+static struct ibv_send_wr to_wr(const struct request *r)
 {
 	struct ibv_send_wr wr = {
 		.wr_id = r->id,
@@ -33,7 +33,7 @@ static struct ibv_send_wr to_wr(const struct ibv_qp *qp, const struct request *r
 	default:
 		break;
 	}
-	if (qp->qp_type == IBV_QPT_UD)
+	if (r->ah)
 		wr.wr.ud = (typeof(wr.wr.ud)){r->ah, r->remote_qp, r->qkey};
 	return wr;
 }
@@ -43,7 +43,7 @@ int post_list(struct ibv_qp *qp, const struct request *requests, int n)
 	struct ibv_send_wr wrs[n], *bad;
 
 	for (int i = 0; i < n; i++) {
-		wrs[i] = to_wr(qp, &requests[i]);
+		wrs[i] = to_wr(&requests[i]);
 		wrs[i].next = i + 1 < n ? &wrs[i + 1] : NULL;
 	}
 	return ibv_post_send(qp, wrs, &bad);

@@ -133,6 +133,24 @@ func (q *QP) Enter(states ...State) {
 	}
 }
 
+// Receive enters RTR as Enter does, with a path MTU unless that is zero.
+func (q *QP) Receive(mtu int) {
+	q.device.tb.Helper()
+	mask := C.int(C.IBV_QP_PORT)
+	if mtu != 0 {
+		mask |= C.IBV_QP_PATH_MTU
+	}
+	q.modify(RTR, mask, C.struct_ibv_qp_attr{port_num: 1, path_mtu: mtuCode(mtu)})
+}
+
+// Send enters RTS as Enter does, with a first PSN.
+func (q *QP) Send(psn uint32) {
+	q.device.tb.Helper()
+	q.modify(RTS, C.IBV_QP_PORT|C.IBV_QP_SQ_PSN, C.struct_ibv_qp_attr{port_num: 1, sq_psn: C.uint32_t(psn)})
+}
+
+func mtuCode(bytes int) C.enum_ibv_mtu { return C.enum_ibv_mtu(bits.Len(uint(bytes) / 256)) }
+
 func (q *QP) modify(s State, mask C.int, attr C.struct_ibv_qp_attr) {
 	q.device.tb.Helper()
 	attr.qp_state = C.enum_ibv_qp_state(s)
@@ -163,7 +181,7 @@ func (q *QP) Connect(c Connection) {
 	)
 	attr := C.struct_ibv_qp_attr{
 		port_num: 1, qp_access_flags: C.uint(RemoteWrite | RemoteRead | RemoteAtomic),
-		ah_attr: c.Path.attr(), path_mtu: C.enum_ibv_mtu(bits.Len(uint(c.MTU) / 256)), dest_qp_num: C.uint32_t(c.QP),
+		ah_attr: c.Path.attr(), path_mtu: mtuCode(c.MTU), dest_qp_num: C.uint32_t(c.QP),
 		rq_psn: C.uint32_t(c.RecvPSN), sq_psn: C.uint32_t(c.SendPSN), max_dest_rd_atomic: reads, max_rd_atomic: reads,
 		min_rnr_timer: rnrTimer, timeout: ackTimeout, retry_cnt: retries, rnr_retry: forever,
 	}
