@@ -24,6 +24,9 @@ PINNED_PEERS := tools/rdma-core.sh go -C test/peers
 
 PLAIN_CONNECTX := mlx5,blueflame=off,cqe-version=0,function=vf
 INLINING_CONNECTX := mlx5-roce,inline=l2
+PARTITIONED := ports=2,down=1,pkeys=0x7fff:0x8001
+AWKWARD := roce=off,ordering=relaxed
+comma := ,
 FIRST_EFA := efa,read=off,write=off,events=off,sub-cqs=1,max-batch=0
 
 # $(call in-guest,VERBSVM FLAGS) is the start of a go test command.
@@ -55,7 +58,7 @@ clean: ## remove what was built, but not the cache of kernels
 # The longest come first, so that the last ones end together.
 SUITES := test-rdmanet test-unit test-rxe-race test-rxe test-rxe-5.10 test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
 	test-mlx5 test-nic test-efa test-tools test-soak test-rdmanet-peers test-rdmacm test-mrcache test-peers test-verbsvm test-install test-arm64-unit \
-	test-closing
+	test-closing test-cluster test-logic
 
 test: setup-test ## run every suite below, JOBS at a time
 	@$(MAKE) -s programs
@@ -80,6 +83,17 @@ test-unit: programs ## unit tests, on the build that ships and under the race de
 test-closing: programs ## Close raced against every method, on both builds
 	$(timed) $(PEERS) test -count=1 $(TESTFLAGS) ./closing -closes 100000
 	$(timed) $(PEERS) test -count=1 -race $(TESTFLAGS) ./closing -closes 100000
+
+test-logic: programs ## a million random operations on uverbstest, under the race detector
+	$(timed) CGO_ENABLED=1 go test -count=1 -race $(TESTFLAGS) ./test/logic -operations 1000000 -rounds 100
+	$(timed) go test -count=1 $(TESTFLAGS) ./test/logic -run CloseRaces -rounds 300
+
+test-cluster: programs ## namespaces, cgroups, bonds, outages, partitions and mixed MTUs
+	$(timed) go $(call in-guest) ./test/cluster
+	$(timed) go $(call in-guest,-device mlx5-roce) ./test/cluster -run Pod
+	$(timed) go $(call in-guest,-device mlx5$(comma)$(PARTITIONED)) ./test/cluster -run Card -card $(PARTITIONED)
+	$(timed) go $(call in-guest,-device mlx5-roce$(comma)$(AWKWARD)) ./test/cluster -run Card -card $(AWKWARD)
+	$(timed) go $(call in-guest,-kernel 5.10 -device mlx5$(comma)function=vf) ./test/cluster -run Card -card function=vf
 
 test-arm64-unit: programs ## barriers and rings, built for arm64
 	$(timed) GOARCH=arm64 go test -exec qemu-aarch64 $(TESTFLAGS) ./mmio/... ./providers/...
@@ -176,6 +190,9 @@ bench-mrcache: programs ## the registration cache beside registering each time, 
 	go $(call in-guest,-cpus 1) $(BENCH) . -benchtime 10x ./test/mrcache
 	go test $(BENCH) . -benchtime 100x ./mrcache
 
+bench-uverbstest: ## setting up a pair, and small writes, on the fabric in the process
+	go test $(BENCH) . ./uverbstest
+
 bench-scale: programs ## memory and time for each QP, from 100 to 10,000, in a guest
 	go $(call in-guest) $(BENCH) Scale -benchtime 1x ./test/soak
 
@@ -201,6 +218,7 @@ listed: ## check that a target runs each package of integration tests
 
 cross: ## check that every package builds for every platform
 	for platform in $(PLATFORMS); do echo $$platform; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
+	for os in darwin windows; do GOOS=$$os go vet ./uverbstest/... ./examples/... ./test/logic ./test/conformance; done
 
 inlined: ## check that the compiler still inlines the fast paths of posting
 	@for arch in amd64 arm64; do report=$$(GOOS=linux GOARCH=$$arch go build -gcflags=-m ./uverbs 2>&1); \

@@ -60,10 +60,12 @@ func (l *link) create(port int, opts Options) (err error) {
 	if l.pd, err = l.dev.AllocPD(); err != nil {
 		return err
 	}
-	if l.send, err = l.pd.Alloc(opts.WriteBuffer, 0); err != nil {
+	if l.send, err = l.pd.Alloc(opts.WriteBuffer, uverbs.AccessRelaxedOrdering); err != nil {
 		return err
 	}
-	ring := uverbs.MRConfig{Size: opts.ReadBuffer + rsocket.TableSize, Access: uverbs.AccessRemoteWrite, FreshIOVA: true}
+	// The stream reads only what a completion has announced, so bytes may land in any order.
+	const access = uverbs.AccessRemoteWrite | uverbs.AccessRelaxedOrdering
+	ring := uverbs.MRConfig{Size: opts.ReadBuffer + rsocket.TableSize, Access: access, FreshIOVA: true}
 	if l.recv, err = l.pd.CreateMR(ring); err != nil {
 		return err
 	}

@@ -91,7 +91,7 @@ func TestOldKernel(t *testing.T) {
 		_, err := uverbs.Open("rxe0")
 		require.ErrorIs(t, err, uverbs.ErrNotSupported)
 		require.ErrorIs(t, err, errno)
-		require.ErrorContains(t, err, "Linux 6.1")
+		require.ErrorContains(t, err, "Linux 5.10")
 		assert.Zero(t, s.open, "the device file was left open")
 	}
 }

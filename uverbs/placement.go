@@ -66,6 +66,9 @@ func allocate(host driver.HostMemory, size, lead int, placed bool, where Placeme
 	default:
 		err = faultf(ErrInvalid, "Placement %d is unknown", where)
 	}
+	if where == OffHeap && errors.Is(err, syscall.ENOMEM) {
+		err = explainf(ErrExhausted, syscall.ENOMEM, "%d bytes cannot be mapped; see `ulimit -v`, vm.max_map_count and the free memory", size)
+	}
 	if err != nil {
 		return nil, nil, err
 	}

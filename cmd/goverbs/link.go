@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/providers"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
@@ -34,11 +35,12 @@ func linkCommand() command {
 
 Both forms need CAP_NET_ADMIN on the host.`,
 		setup: func(fs *flag.FlagSet) action {
+			kind := fs.String("type", softwareTypes()[0], "add a device of this `kind`: "+strings.Join(softwareTypes(), " or "))
 			force := fs.Bool("force", false, "delete a device that is open; this waits for its users to close it, and no signal ends the wait")
 			return func(_ context.Context, args []string, std streams) error {
 				switch {
 				case len(args) == 3 && args[0] == "add":
-					return addLink(args[1], args[2])
+					return addLink(providers.ByName(strings.ToLower(*kind)), args[1], args[2])
 				case len(args) == 2 && args[0] == "delete":
 					return deleteLink(args[1], *force, std.err)
 				}
@@ -48,19 +50,31 @@ Both forms need CAP_NET_ADMIN on the host.`,
 	}
 }
 
-func addLink(name, netdev string) error {
+func softwareTypes() (names []string) {
+	for _, row := range providers.Table {
+		if row.Software {
+			names = append(names, row.Name)
+		}
+	}
+	return names
+}
+
+func addLink(kind providers.Row, name, netdev string) error {
 	switch {
+	case !kind.Software:
+		return usagef("-type must be %s", strings.Join(softwareTypes(), " or "))
 	case name == "" || len(name) > maxDeviceName || strings.ContainsAny(name, "%/ "):
 		return usagef("a device name has 1 to %d bytes, and no space, '/' or '%%'", maxDeviceName)
 	case netdev == "" || len(netdev) > maxNetdevName:
 		return usagef("an interface name has 1 to %d bytes", maxNetdevName)
 	}
-	return explainLink("add "+name, kernel.AddLink(name, "rxe", netdev), map[syscall.Errno]string{
+	load := "load it with 'modprobe " + kind.Module + "'"
+	return explainLink("add "+name, kernel.AddLink(name, kind.Name, netdev), map[syscall.Errno]string{
 		syscall.ENODEV:          "there is no network interface " + netdev,
-		syscall.EEXIST:          netdev + " already has an rxe device",
+		syscall.EEXIST:          netdev + " already has an " + kind.Name + " device",
 		syscall.ENFILE:          "a device of that name exists",
-		syscall.EINVAL:          "the rxe driver is not there; load it with 'modprobe rdma_rxe'",
-		syscall.EPROTONOSUPPORT: "the kernel has no RDMA support loaded; load it with 'modprobe rdma_rxe'",
+		syscall.EINVAL:          "the " + kind.Name + " driver is not there; " + load,
+		syscall.EPROTONOSUPPORT: "the kernel has no RDMA support loaded; " + load,
 		syscall.EPERM:           "this needs root (CAP_NET_ADMIN), and an interface that is no VLAN",
 	})
 }

@@ -22,14 +22,7 @@ const (
 func declarePeerFlags(fs *flag.FlagSet, o *peering.Options, gidFlag string) {
 	fs.StringVar(&o.Device, "d", "", "use this `device` (default: the one on the way to the peer)")
 	fs.IntVar(&o.Port, "i", 0, "use this `port` of the device (default: an active one)")
-	fs.Func(gidFlag, "use the GID with this `index` (default: one that suits the peer)", func(text string) error {
-		index, err := strconv.ParseUint(text, 10, 8)
-		if err != nil {
-			return errors.New("want a number from 0 to 255")
-		}
-		o.GIDIndex = uverbs.Set(int(index))
-		return nil
-	})
+	declareGIDFlag(fs, o, gidFlag)
 	fs.IntVar(&o.TCPPort, "p", defaultTCPPort, "meet on this TCP `port`")
 	fs.BoolVar(&o.Events, "e", false, "sleep until completions arrive, instead of polling")
 	fs.DurationVar(&o.Timeout, "timeout", defaultPeerTimeout, "give up on a peer that is silent for this `duration`")
@@ -54,4 +47,15 @@ func finishPeerFlags(o *peering.Options, host []string, mtu int) error {
 		return usagef("-m must be 256, 512, 1024, 2048 or 4096")
 	}
 	return nil
+}
+
+func declareGIDFlag(fs *flag.FlagSet, o *peering.Options, name string) {
+	fs.Func(name, "use the GID with this `index` (default: one that suits the peer)", func(text string) error {
+		index, err := strconv.ParseUint(text, 10, 8)
+		if err != nil {
+			return errors.New("want a number from 0 to 255")
+		}
+		o.GIDIndex = uverbs.Set(int(index))
+		return nil
+	})
 }

@@ -50,7 +50,7 @@ type rig struct {
 
 // build makes the memory and the QPs.
 func (r *rig) build(access uverbs.Access, qp uverbs.QPConfig) (endpoints []uverbs.Endpoint, err error) {
-	if r.mr, err = r.side.PD.Alloc(r.largest(), access); err != nil {
+	if r.mr, err = r.side.Alloc(r.largest(), access); err != nil {
 		return nil, err
 	}
 	if r.Op != Atomic { // each side its own bytes, so that the proof shows that they moved

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/providers"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -51,6 +53,7 @@ func Examine(ctx context.Context, device string) []Finding {
 	if Failures(findings) == 0 {
 		findings = append(findings, checkCM("/dev/infiniband/rdma_cm"))
 	}
+	findings = append(findings, checkKernel(kernel.ReleaseAtLeast(5, 10))...)
 	limit, limited := kernel.MemlockLimit()
 	findings = append(findings, checkMemlock(limit, limited && !kernel.MayExceedMemlock()))
 	if device != "" {
@@ -61,7 +64,40 @@ func Examine(ctx context.Context, device string) []Finding {
 			findings = append(findings, Finding{Warning, info.Name, "open", info.Err.Error(), ""})
 			continue
 		}
+		findings = append(findings, checkQuotas(info.Name, kernel.Quotas(driver.Node{Name: info.Name, Index: -1}))...)
 		findings = append(findings, checkDevice(ctx, info.Name)...)
+	}
+	return excuse(findings)
+}
+
+// excuse lowers the failure of a port that is not meant for this process to a warning, if another port works. A
+// container sees every function of its host's cards.
+func excuse(findings []Finding) []Finding {
+	works := slices.ContainsFunc(findings, func(f Finding) bool { return f.Check == "loopback" && f.Verdict == OK })
+	for i, f := range findings {
+		if works && (f.Check == checkNameNamespace || f.Check == checkNameRoCE) {
+			findings[i].Verdict = Warning
+		}
+	}
+	return findings
+}
+
+// checkKernel only warns, since a distribution may have ported what is needed to an older kernel.
+func checkKernel(supported bool) []Finding {
+	if supported {
+		return nil
+	}
+	return []Finding{{Warning, host, "kernel", "it is older than Linux 5.10, and not supported", "upgrade it"}}
+}
+
+func checkQuotas(device string, quotas []driver.Quota) (findings []Finding) {
+	for _, q := range quotas {
+		detail := fmt.Sprintf("%s allows %s=%d, and %d are in use", q.Group, q.Resource, q.Max, q.Used)
+		f := Finding{Warning, device, "cgroup", detail, "if programs need more, raise that in the cgroup's rdma.max"}
+		if q.Used >= q.Max {
+			f.Verdict = Failure
+		}
+		findings = append(findings, f)
 	}
 	return findings
 }
@@ -74,7 +110,7 @@ func checkHost(root fs.FS, infos []uverbs.DeviceInfo) Finding {
 		_, err := fs.Stat(root, path)
 		return err == nil
 	}
-	const makeOne = "load the card's driver ('modprobe mlx5_ib', 'modprobe efa'), or use Soft-RoCE: 'goverbs link add rxe0 NETDEV'"
+	makeOne := "load the card's driver (" + cardModules() + "), or use Soft-RoCE: 'goverbs link add rxe0 NETDEV'"
 	switch {
 	case len(infos) == 0 && exists("sys/class") && !exists("sys/class/infiniband"):
 		return Finding{Failure, host, "modules", "the kernel's RDMA core (ib_core) is not loaded", makeOne}
@@ -84,6 +120,16 @@ func checkHost(root fs.FS, infos []uverbs.DeviceInfo) Finding {
 		return Finding{Failure, host, "modules", "no device has a verbs interface", "run 'modprobe ib_uverbs'"}
 	}
 	return Finding{OK, host, "modules", "ib_core and ib_uverbs are there", ""}
+}
+
+func cardModules() string {
+	var commands []string
+	for _, row := range providers.Table {
+		if !row.Software {
+			commands = append(commands, "'modprobe "+row.Module+"'")
+		}
+	}
+	return strings.Join(commands, ", ")
 }
 
 // checkCM opens the file, since a container may forbid a device whatever its mode says.
@@ -130,7 +176,7 @@ func checkDevice(ctx context.Context, name string) []Finding {
 			continue
 		}
 		own := slices.DeleteFunc(slices.Clone(gids), func(g uverbs.GID) bool { return g.Port != port.Number })
-		checks := []Finding{checkState(port), checkGIDs(port, own), checkMTU(port)}
+		checks := checkPort(dev, port, own)
 		if Failures(checks) == 0 {
 			checks = append(checks, checkLoopback(ctx, name, port))
 		}
@@ -150,46 +196,4 @@ func Failures(findings []Finding) (n int) {
 		}
 	}
 	return n
-}
-
-func checkState(port uverbs.Port) Finding {
-	f := Finding{Verdict: Failure, Check: "state", Detail: fmt.Sprintf("%s, %s", port.State, port.LinkLayer)}
-	switch {
-	case port.State == uverbs.PortActive:
-		f.Verdict = OK
-	case port.LinkLayer == uverbs.LinkEthernet:
-		f.Remedy = "bring its interface up ('ip link set NETDEV up'), and check the cable"
-	case port.State == uverbs.PortDown:
-		f.Remedy = "check the cable and the switch's port"
-	default:
-		f.Remedy = "start a subnet manager, such as opensm, somewhere on the fabric"
-	}
-	return f
-}
-
-func checkGIDs(port uverbs.Port, gids []uverbs.GID) Finding {
-	const assign = "give its interface an address: 'ip address add ADDRESS/PREFIX dev NETDEV'"
-	if len(gids) == 0 {
-		return Finding{Verdict: Failure, Check: "GIDs", Detail: "the port has no address", Remedy: assign}
-	}
-	f := Finding{Verdict: OK, Check: "GIDs"}
-	names := make([]string, len(gids))
-	for i, g := range gids {
-		names[i] = g.Addr.String()
-	}
-	f.Detail = strings.Join(slices.Compact(names), ", ")
-	routable := func(g uverbs.GID) bool { return !g.Addr.IsLinkLocalUnicast() }
-	if port.LinkLayer == uverbs.LinkEthernet && !slices.ContainsFunc(gids, routable) {
-		f.Verdict, f.Detail, f.Remedy = Warning, "only link-local: "+f.Detail, assign
-	}
-	return f
-}
-
-func checkMTU(port uverbs.Port) Finding {
-	f := Finding{Verdict: OK, Check: "MTU", Detail: fmt.Sprintf("%d of at most %d", port.MTU, port.MaxMTU)}
-	if port.MTU < usualMTU {
-		f.Verdict = Warning
-		f.Remedy = "raise the interface's MTU, on the whole path: 1500 gives 1024, and 4200 gives 4096"
-	}
-	return f
 }

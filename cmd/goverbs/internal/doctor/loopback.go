@@ -2,8 +2,8 @@ package doctor
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -13,15 +13,14 @@ import (
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-const loopbackTimeout = 10 * time.Second
+// patience is how long a packet may take, with its retries.
+const patience = 4 * time.Second
 
 // checkLoopback sends one packet of the full MTU from the port to itself.
 func checkLoopback(ctx context.Context, device string, port uverbs.Port) Finding {
-	ctx, cancel := context.WithTimeoutCause(ctx, loopbackTimeout, fmt.Errorf("nothing arrived in %v", loopbackTimeout))
-	defer cancel()
 	side, err := peering.Options{Device: device, Port: port.Number}.Open(nil, netip.Addr{})
 	if err == nil {
-		err = errors.Join(loopback(ctx, side, port.MTU), side.Close())
+		err = errors.Join(pass(ctx, side, port.MTU, func(own uverbs.Endpoint) (uverbs.Endpoint, error) { return own, nil }), side.Close())
 	}
 	if err != nil {
 		f := Finding{Verdict: Failure, Check: "loopback", Detail: err.Error()}
@@ -33,28 +32,40 @@ func checkLoopback(ctx context.Context, device string, port uverbs.Port) Finding
 	return Finding{Verdict: OK, Check: "loopback", Detail: fmt.Sprintf("%d bytes sent over %s and verified", port.MTU, side.ReliableType())}
 }
 
-func loopback(ctx context.Context, side *peering.Side, size int) error {
-	mr, err := side.PD.Alloc(2*size, uverbs.AccessLocalWrite)
+// pass sends one packet of an MTU to a peer, and expects one from it. swap trades endpoints with the peer. What pass
+// makes ends with the side.
+func pass(ctx context.Context, side *peering.Side, size int, swap func(uverbs.Endpoint) (uverbs.Endpoint, error)) error {
+	mr, err := side.Alloc(2*size, uverbs.AccessLocalWrite)
 	if err != nil {
 		return err
 	}
 	from, to := mr.Section(0, size), mr.Section(size, size)
-	_, _ = rand.Read(from.Bytes()) // never fails
+	for i := range size {
+		from.Bytes()[i] = byte(i%251 + 1)
+	}
 	cq, err := side.Device.CreateCQ(uverbs.CQConfig{Depth: 2})
 	if err != nil {
 		return err
 	}
-	link, err := side.NewLink(uverbs.QPConfig{Type: side.ReliableType(), SendCQ: cq, SendDepth: 1, RecvDepth: 1, MaxSendSGE: 1})
+	link, err := side.NewLink(uverbs.QPConfig{Type: side.ReliableType(), SendCQ: cq, MTU: size, SendDepth: 1, RecvDepth: 1, MaxSendSGE: 1})
 	if err != nil {
 		return err
 	}
-	self, err := link.Endpoint()
+	own, err := link.Endpoint()
+	if err = cmp.Or(err, link.PostRecv(0, to)); err != nil {
+		return err
+	}
+	peer, err := swap(own)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(link.Connect(self), link.PostRecv(0, to)); err != nil {
-		return err
+	// The second swap tells each side that the other is ready, or has failed to get there.
+	connectErr := link.Connect(peer)
+	if _, err := swap(own); err != nil || connectErr != nil {
+		return cmp.Or(connectErr, err)
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("nothing arrived in %v", patience))
+	defer cancel()
 	b := link.Begin()
 	b.Send(0, 0, from)
 	if err := b.Commit(); err != nil {

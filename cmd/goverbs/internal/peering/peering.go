@@ -26,6 +26,8 @@ type Options struct {
 	Host    string // empty for the server
 	TCPPort int
 
+	Machine uverbs.Host // whose devices to use
+
 	// What is absent is chosen.
 	Device   string
 	Port     int

@@ -16,6 +16,8 @@ type Side struct {
 	PD     *uverbs.PD
 	Port   uverbs.Port
 	GID    uverbs.GID
+
+	fixedGID bool // It was asked for, so even InfiniBand packets carry it.
 }
 
 type candidate struct {
@@ -37,7 +39,7 @@ func (o Options) Open(conn net.Conn, peer netip.Addr) (*Side, error) {
 	if err != nil {
 		return nil, err
 	}
-	dev, err := uverbs.Open(c.device)
+	dev, err := o.Machine.Open(c.device)
 	if err != nil {
 		return nil, err
 	}
@@ -45,13 +47,13 @@ func (o Options) Open(conn net.Conn, peer netip.Addr) (*Side, error) {
 	if err != nil {
 		return nil, errors.Join(err, dev.Close())
 	}
-	return &Side{dev, pd, c.port, c.gid}, nil
+	return &Side{dev, pd, c.port, c.gid, o.GIDIndex != uverbs.Optional[int]{}}, nil
 }
 
 func (o Options) choose(local, peer netip.Addr) (candidate, error) {
 	names := []string{o.Device}
 	if o.Device == "" {
-		infos, err := uverbs.Devices()
+		infos, err := o.Machine.Devices()
 		if err != nil {
 			return candidate{}, err
 		}
@@ -76,7 +78,7 @@ func (o Options) choose(local, peer netip.Addr) (candidate, error) {
 
 // candidates returns the addresses of a device that the options allow, or why there is none.
 func (o Options) candidates(name string) (found []candidate, err error) {
-	dev, err := uverbs.Open(name)
+	dev, err := o.Machine.Open(name)
 	if err != nil {
 		return nil, err
 	}
@@ -137,6 +139,12 @@ func (s *Side) String() string {
 	return fmt.Sprintf("%s port %d, GID index %d", s.Device, s.Port.Number, s.GID.Index)
 }
 
+// Alloc registers memory outside Go's heap, where a size that a peer chose ends in an error and not in a crash. The
+// tools look at memory only after a completion, so its bytes may land in any order.
+func (s *Side) Alloc(size int, access uverbs.Access) (*uverbs.MR, error) {
+	return s.PD.CreateMR(uverbs.MRConfig{Size: size, Access: access | uverbs.AccessRelaxedOrdering, Placement: uverbs.OffHeap})
+}
+
 // Close closes the device and all that was made from it.
 func (s *Side) Close() error { return s.Device.Close() }
 
@@ -174,7 +182,7 @@ func (l *Link) Connect(peer uverbs.Endpoint) error {
 		return l.QP.Connect(peer, uverbs.ConnectOptions{})
 	}
 	path := peer.Path()
-	if path.Port = l.side.Port.Number; path.GID.IsValid() {
+	if path.Port = l.side.Port.Number; path.GID.IsValid() && (path.LID == 0 || l.side.fixedGID) {
 		path.GIDIndex = uverbs.Set(l.side.GID.Index)
 	}
 	ah, err := l.side.PD.CreateAH(path)

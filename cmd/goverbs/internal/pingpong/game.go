@@ -53,7 +53,7 @@ func newGame(config Config, side *peering.Side) (*game, error) {
 		qp.MTU = g.MTU
 	}
 	var err error
-	if g.mr, err = side.PD.Alloc((g.patternSlot()+1)*(g.header+g.Size), uverbs.AccessLocalWrite); err != nil {
+	if g.mr, err = side.Alloc((g.patternSlot()+1)*(g.header+g.Size), uverbs.AccessLocalWrite); err != nil {
 		return nil, err
 	}
 	fillPattern(g.payload(g.patternSlot()).Bytes())
