@@ -103,8 +103,7 @@ func (d *Device) explainCreate(err error, r rank) error {
 	case invalid:
 		return explainf(ErrInvalid, err, "the kernel's driver refused the arguments, or the device is at %s", limit)
 	case r == rankCQ || r == rankQP || r == rankSRQ:
-		return explainf(ErrExhausted, err, "there is no room for rings of that depth, the process is at vm.max_map_count, "+
-			"or the device is at %s", limit)
+		return explainf(ErrExhausted, err, "the kernel has no memory for its rings, so ask for less depth; or the device is at %s", limit)
 	}
 	return explainf(ErrExhausted, err, "the kernel has no memory for it, or the device is at %s", limit)
 }

@@ -60,6 +60,7 @@ var methods = map[method]handler{
 	{C.UVERBS_OBJECT_QP, C.UVERBS_METHOD_QP_CREATE}:                  {CreateQP, (*Call).createQP},
 	{C.UVERBS_OBJECT_DM, C.UVERBS_METHOD_DM_ALLOC}:                   {AllocMemory, (*Call).allocMemory},
 	{C.UVERBS_OBJECT_MR, C.UVERBS_METHOD_DM_MR_REG}:                  {RegisterMR, (*Call).registerDeviceMemory},
+	{C.UVERBS_OBJECT_MR, C.UVERBS_METHOD_REG_DMABUF_MR}:              {Other, func(*Call) error { return unix.EPROTONOSUPPORT }},
 	{C.UVERBS_OBJECT_DM, C.UVERBS_METHOD_DM_FREE}:                    destroyMethod(AllocMemory),
 	{C.UVERBS_OBJECT_FLOW, C.UVERBS_METHOD_FLOW_DESTROY}:             destroyMethod(CreateFlow),
 	{C.UVERBS_OBJECT_PD, C.UVERBS_METHOD_PD_DESTROY}:                 destroyMethod(AllocPD),
