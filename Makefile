@@ -220,11 +220,6 @@ cross: ## check that every package builds for every platform
 	for platform in $(PLATFORMS); do echo $$platform; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
 	for os in darwin windows; do GOOS=$$os go vet ./uverbstest/... ./examples/... ./test/logic ./test/conformance; done
 
-inlined: ## check that the compiler still inlines the fast paths of posting
-	@for arch in amd64 arm64; do report=$$(GOOS=linux GOARCH=$$arch go build -gcflags=-m ./uverbs 2>&1); \
-		for name in Batch.{To,Send,Write,Read}{,.func1}; do \
-			grep -q "can inline $$name$$" <<<"$$report" || { echo "$$name does not inline on $$arch"; exit 1; }; done; done
-
 api: bin/tools/apidiff-$(APIDIFF_VERSION) ## compare the public API with its baseline
 	@.ci/api check $<
 

@@ -36,6 +36,9 @@ const (
 )
 
 const (
+	// accessHost is no right. It marks a registration whose memory the CPU can address.
+	accessHost Access = 1 << 31
+
 	accessFlush   = AccessFlushVisible | AccessFlushPersistent
 	accessChanges = AccessRemoteWrite | AccessRemoteAtomic
 	accessRemote  = accessChanges | AccessRemoteRead | accessFlush

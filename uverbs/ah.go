@@ -11,7 +11,7 @@ import (
 type AH struct {
 	object object
 	handle driver.AH
-	number uint16 // for EFA's fast path
+	lane   laneAddress
 	path   Path
 	pd     atomic.Pointer[PD] // nil once closed
 }
@@ -32,7 +32,7 @@ func (pd *PD) CreateAH(path Path) (*AH, error) {
 		if ah.handle, err = d.provider.CreateAH(pd.handle, resolved, driver.LinkLayer(d.links[resolved.Port-1].layer)); err != nil {
 			return nil, d.explainCreate(explainPath(err, source, path.GID), rankAH)
 		}
-		ah.number = efaNumber(ah.handle)
+		ah.lane = laneAddressOf(ah.handle)
 		ah.pd.Store(pd)
 		ah.object = d.newObject(ah, rankAH)
 		ah.object.adopt(&pd.object)

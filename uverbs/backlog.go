@@ -12,31 +12,61 @@ import (
 // It is how the completions of one QP are taken out of a shared CQ, in the same
 // way on every device.
 type backlog struct {
-	entries []driver.Completion // empty whenever all were taken
+	entries []driver.Completion // empty whenever none is left; one that was extracted is an OpMarker
 	taken   int
+	holes   int // extracted entries from taken on
+
+	// An index lets each of many QPs be closed without a search through the completions of all.
+	byQP    map[uint32][]int
+	indexed int
 }
 
-func (b *backlog) len() int { return len(b.entries) - b.taken }
+func (b *backlog) len() int { return len(b.entries) - b.taken - b.holes }
 
-func (b *backlog) take(cs []driver.Completion) int {
-	n := copy(cs, b.entries[b.taken:])
-	if b.taken += n; b.len() == 0 {
-		b.entries, b.taken = b.entries[:0], 0
+func (b *backlog) take(cs []driver.Completion) (n int) {
+	for ; n < len(cs) && b.taken < len(b.entries); b.taken++ {
+		if cs[n] = b.entries[b.taken]; cs[n].Op == driver.OpMarker {
+			b.holes--
+		} else {
+			n++
+		}
 	}
+	b.compact()
 	return n
+}
+
+// compact drops the entries that have gone, once they are half of all.
+func (b *backlog) compact() {
+	if left := b.len(); left > 0 && left > len(b.entries)/2 || len(b.entries) == 0 {
+		return
+	}
+	kept := b.entries[:0]
+	for _, c := range b.entries[b.taken:] {
+		if c.Op != driver.OpMarker {
+			kept = append(kept, c)
+		}
+	}
+	*b = backlog{entries: kept}
 }
 
 // extract removes the completions of a QP and returns them.
 func (b *backlog) extract(qp uint32) (found []Completion) {
-	kept := b.entries[:0]
-	for _, c := range b.entries[b.taken:] {
-		if c.QP == qp {
-			found = append(found, Completion{c})
-		} else {
-			kept = append(kept, c)
+	if b.byQP == nil {
+		b.byQP = map[uint32][]int{}
+	}
+	for ; b.indexed < len(b.entries); b.indexed++ {
+		number := b.entries[b.indexed].QP
+		b.byQP[number] = append(b.byQP[number], b.indexed)
+	}
+	for _, i := range b.byQP[qp] {
+		if i >= b.taken {
+			found = append(found, Completion{b.entries[i]})
+			b.entries[i].Op = driver.OpMarker
+			b.holes++
 		}
 	}
-	b.entries, b.taken = kept, 0
+	delete(b.byQP, qp)
+	b.compact()
 	return found
 }
 

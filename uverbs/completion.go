@@ -86,6 +86,10 @@ func (c *Completion) Invalidated() (key RemoteKey, ok bool) {
 	return RemoteKey(c.raw.Imm), true
 }
 
+// Unsolicited reports whether a peer's WriteImm used up no receive, on a QP with [QPConfig.UnsolicitedWrites]. The ID
+// is then zero, and there is nothing to post again.
+func (c *Completion) Unsolicited() bool { return c.raw.Flags&driver.Unsolicited != 0 }
+
 // SourceQP returns the number of the QP that sent a datagram.
 func (c *Completion) SourceQP() uint32 { return c.raw.SourceQP }
 

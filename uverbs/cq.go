@@ -39,10 +39,11 @@ type CQConfig struct {
 
 // A CQ is a completion queue, where the requests of any number of QPs end.
 type CQ struct {
-	lock    latch.Lock // guards ring, backlog and armed
+	lock    latch.Lock // guards ring, backlog, armed and qps
 	ring    driver.CQ
 	backlog backlog
 	armed   arming
+	qps     map[uint32]*QP // that are attached, by number
 
 	dev     *Device
 	spoiled atomic.Bool // by an overrun
@@ -58,7 +59,7 @@ type CQ struct {
 // CreateCQ creates a completion queue.
 func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 	return produce(d, "create CQ", func() (*CQ, error) {
-		cq := &CQ{dev: d, spin: cfg.Spin.Or(defaultSpin)}
+		cq := &CQ{dev: d, spin: cfg.Spin.Or(defaultSpin), qps: map[uint32]*QP{}}
 		cq.growth.automatic = cfg.Depth == 0 && d.Features().Has(FeatureCQResize)
 		err := d.checkCQConfig(&cfg)
 		if err == nil && !cfg.PollOnly {
@@ -71,6 +72,7 @@ func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 		cq.waiters.ready = make(chan struct{}, 1)
 		spec := driver.CQSpec{
 			Depth: cfg.Depth, Vector: cfg.Vector, Cookie: cq.object.cookie, Timestamps: cfg.Timestamps, Wake: cq.wake,
+			Failed: cq.noteFailure, Scatter: d.registrations.scatter,
 		}
 		if cq.events != nil {
 			spec.Channel = cq.events.channel
@@ -225,3 +227,5 @@ func (cq *CQ) shutQueues() {
 		cq.timer.Stop()
 	}
 }
+
+func (cq *CQ) noteFailure(driver.Completion) {}

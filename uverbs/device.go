@@ -30,9 +30,8 @@ type Device struct {
 	readers          sync.WaitGroup
 	listeners        listeners
 
-	// numbers keeps a new QP or SRQ from getting the number of one that is
-	// destroyed while the CQs still know the old one.
-	numbers sync.RWMutex
+	numbers       numbers
+	registrations registrations
 
 	cookies atomic.Uint64
 	lost    atomic.Bool

@@ -1,152 +1,300 @@
 package uverbs
 
 import (
+	"math"
+
+	"github.com/goverbs/goverbs/internal/inline"
+
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/latch"
 	"github.com/goverbs/goverbs/internal/llq"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/wqe"
 )
 
-// The commonest requests are checked and written here, in the caller's own code:
-// a call would add a third to their time. The compiler inlines a function literal
-// that is called once at ten times the size that it allows a method, hence the
-// wrapping; "make inlined" tells when one has outgrown that. Whatever is
-// unusual or wrong falls through to request.go, which explains errors.
+// This is the one file of the package that knows vendors. It checks the requests of mlx5 and EFA and writes them to
+// their lanes in one go, which takes half the time of handing them to the provider. Whatever is unusual or wrong falls
+// through to request.go, which explains errors and serves every provider.
+//
+// A request is written in the caller's own code, since a call would add half to its time: see package inline.
+
+// The lanes of a send queue. At most one is in use.
+type (
+	mlx5Lane = wqe.SendLane
+	efaLane  = llq.Lane
+)
+
+// These bits of a gate say which lane the queue has.
+const (
+	viaMLX5      gate = 1 << (gateLaneShift + iota)
+	viaMLX5Short      // Its WQEs have no destination.
+	viaEFA
+)
+
+// stage moves the provider's lanes into the QP, before that is attached.
+func (qp *QP) stage() {
+	s := &qp.sender
+	switch ring := qp.handle.SendQueue().(type) {
+	case wqe.Sender:
+		ring.StageWQEs(&s.mlx5)
+		if s.lanes = viaMLX5; s.mlx5.DestinationSize == 0 {
+			s.lanes |= viaMLX5Short
+		}
+	case llq.Sender:
+		ring.Stage(&s.efa)
+		s.lanes = viaEFA
+	}
+	if qp.config.Type == RawPacket {
+		s.lanes = 0
+	}
+	if ring, ok := qp.handle.RecvQueue().(wqe.Receiver); ok {
+		ring.StageWQEs(&qp.receiver.mlx5)
+	}
+}
+
+// commitLane rings the doorbell of a lane. It reports false if the provider must do that.
+func (s *sender) commitLane() (rung bool) {
+	inline.Leaf(func() {
+		if s.lanes&viaMLX5 != 0 {
+			s.mlx5.Commit()
+			rung = true
+		} else if s.lanes&viaEFA != 0 && !s.efa.Budgeted {
+			s.efa.Commit()
+			rung = true
+		}
+	})
+	return rung
+}
+
+// A laneAddress is an address handle as the lanes want it.
+type laneAddress struct {
+	mlx5 *wqe.Vector
+	efa  uint16
+}
+
+func laneAddressOf(ah driver.AH) (a laneAddress) {
+	switch ah := ah.(type) {
+	case wqe.Addressee:
+		a.mlx5 = ah.Vector()
+	case llq.Destination:
+		a.efa = ah.Number()
+	}
+	return a
+}
 
 // To addresses the requests that follow. A batch on a QP of type UD, SRD,
 // XRCSend or DCInitiator starts with it, and may call it again.
 func (b Batch) To(dest Dest) {
-	func() {
-		if s, ah := b.sender, dest.AH; b.live() && s.reaches(ah, dest.QP|dest.SRQ) && s.staging.InUse() {
-			s.open = opSet(s.allowed.Load())
-			s.staging.Address(ah.number, uint16(dest.QP), dest.QKey)
+	inline.Leaf(func() {
+		if s, ah := b.sender, dest.AH; b.live() && s.reaches(ah, dest.QP|dest.SRQ) && s.lanes != 0 {
+			if s.open = gate(s.allowed.Load()); s.lanes&viaEFA != 0 {
+				s.efa.Address(ah.lane.efa, uint16(dest.QP), dest.QKey)
+			} else if s.takesDCKey {
+				s.mlx5.Address(ah.lane.mlx5, dest.QP, dest.DCKey)
+			} else {
+				s.mlx5.Address(ah.lane.mlx5, dest.QP, uint64(dest.QKey)<<32)
+			}
 			return
 		}
 		b.to(dest.AH, dest.QP, dest.QKey, dest.SRQ, dest.DCKey)
-	}()
+	})
 }
 
-// reaches reports whether a destination is plainly sound.
-func (s *sender) reaches(ah *AH, numbers uint32) bool {
-	return ah != nil && !s.slowCommit && latch.Peek(&ah.pd) == s.pd && numbers < s.destNumbers
+// transfer adds a send, write or read. The compiler knows how many buffers a call has, and keeps only their branch.
+func (b Batch) transfer(id uint64, op driver.Op, flags Flags, remote Remote, imm uint32, bufs []Local) {
+	inline.Root(func() {
+		if len(bufs) == 1 {
+			b.single(id, op, flags, remote, imm, bufs[0])
+		} else {
+			b.gather(id, op, flags, remote, imm, bufs)
+		}
+	})
 }
 
-// to takes a Dest apart, since one of five fields would not stay in registers.
-func (b Batch) to(ah *AH, qp, qkey, srq uint32, dcKey uint64) {
-	switch s := b.sender; {
-	case !b.live() || s.err != nil:
-	case s.reaches(ah, qp|srq):
-		s.open = opSet(s.allowed.Load())
-		s.ring.Address(driver.Dest{AH: ah.handle, QP: qp, QKey: qkey, DCKey: dcKey})
-	default:
-		s.address(&Dest{AH: ah, QP: qp, QKey: qkey, SRQ: srq, DCKey: dcKey})
-	}
-}
-
-// Send sends the buffers as one message, into the peer's oldest receive.
-func (b Batch) Send(id uint64, flags Flags, bufs ...Local) {
-	func() {
-		const op = driver.OpSend
-		if s := b.sender; b.live() && len(bufs) == 1 {
-			if l := bufs[0]; l.fits(s.pd, s.fastLen[op]) {
-				if lane := s.lane; lane.Takes(driver.Flags(flags)) {
-					lane.Start(lane.Add(id, op, driver.Flags(flags), uint32(l.length)), op, driver.Flags(flags)).Body(op, driver.Target{}).SetBuffer(l.sge())
-					return
-				}
-				if staging := &s.staging; flags == 0 && staging.Open() && s.open.has(op) {
-					staging.Start(staging.Next(), staging.Add(id, op, uint32(l.length)), llq.OneBuffer(op)).SetPayload(op, l.sge(), driver.Target{})
-					return
-				}
+// single is transfer for one buffer.
+func (b Batch) single(id uint64, op driver.Op, flags Flags, remote Remote, imm uint32, l Local) {
+	inline.Branch(func() {
+		if s := b.sender; b.live() && s.suits(op, l) && l.length <= remote.length {
+			switch {
+			case s.open.passes(op, flags, viaMLX5Short) && s.mlx5.Open():
+				s.mlx5.Short(id, op, driver.Flags(flags), imm, l.sge(), remote.target())
+				return
+			case s.efaTakes(op, flags):
+				s.efa.Start(id, op, uint32(l.length), llq.HeadCount, imm).SetPayload(op, l.sge(), remote.target())
+				return
+			case s.mlx5Takes(op, flags):
+				end := s.mlx5.PutBuffer(s.mlx5.Start(op, remote.target()), l.sge())
+				s.mlx5.Finish(queue.Entry{ID: id, Len: uint32(l.length), Op: op, Flags: driver.Flags(flags)}, wqe.OpcodeOf(op), imm, end)
+				return
 			}
 		}
-		b.transfer(id, op, flags, Remote{length: anywhere}, bufs)
-	}()
+		b.buffered(id, op, flags, remote, imm, []Local{l})
+	})
 }
 
-// Write copies the buffers to the start of to. The peer is not told.
-func (b Batch) Write(id uint64, to Remote, flags Flags, bufs ...Local) {
-	func() {
-		const op = driver.OpWrite
-		if s := b.sender; b.live() && len(bufs) == 1 {
-			if l := bufs[0]; l.fits(s.pd, s.fastLen[op]) && l.length <= to.length {
-				if lane := s.lane; lane.Takes(driver.Flags(flags)) {
-					lane.Start(lane.Add(id, op, driver.Flags(flags), uint32(l.length)), op, driver.Flags(flags)).Body(op, to.target()).SetBuffer(l.sge())
-					return
+// suits reports whether a buffer is plainly usable for an operation.
+func (s *sender) suits(op driver.Op, l Local) (ok bool) {
+	inline.Leaf(func() { ok = l.fits(s.pd, s.longest(op)) && (op != driver.OpRead || l.writable()) })
+	return ok
+}
+
+// gather is transfer for any number of buffers.
+func (b Batch) gather(id uint64, op driver.Op, flags Flags, remote Remote, imm uint32, bufs []Local) {
+	inline.Branch(func() {
+		if s := b.sender; b.live() && uint(len(bufs)-1) < uint(s.mostBuffers[op%opSlots]) {
+			switch total := s.measure(op, bufs); {
+			case total > min(s.longest(op), remote.length):
+			case s.mlx5Takes(op, flags):
+				offset := s.mlx5.Start(op, remote.target())
+				for _, l := range bufs {
+					offset = s.mlx5.PutBuffer(offset, l.sge())
 				}
-				if staging := &s.staging; flags == 0 && staging.Open() && s.open.has(op) {
-					staging.Start(staging.Next(), staging.Add(id, op, uint32(l.length)), llq.OneBuffer(op)).SetPayload(op, l.sge(), to.target())
-					return
-				}
+				s.mlx5.Finish(queue.Entry{ID: id, Len: uint32(total), Op: op, Flags: driver.Flags(flags)}, wqe.OpcodeOf(op), imm, offset)
+				return
+			case op.IsSend() && len(bufs) == 2 && s.efaTakes(op, flags):
+				d := s.efa.Start(id, op, uint32(total), 2*llq.HeadCount, imm)
+				d.SetBuffer(0, bufs[0].sge())
+				d.SetBuffer(1, bufs[1].sge())
+				return
 			}
 		}
-		b.transfer(id, op, flags, to, bufs)
-	}()
+		b.buffered(id, op, flags, remote, imm, bufs)
+	})
 }
 
-// Read fills the buffers from the start of from. The peer is not told.
-func (b Batch) Read(id uint64, from Remote, flags Flags, bufs ...Local) {
-	func() {
-		const op = driver.OpRead
-		if s := b.sender; b.live() && len(bufs) == 1 {
-			if l := bufs[0]; l.fits(s.pd, s.fastLen[op]) && l.length <= from.length && l.writable() {
-				if lane := s.lane; lane.Takes(driver.Flags(flags)) && s.open.has(op) {
-					lane.Start(lane.Add(id, op, driver.Flags(flags), uint32(l.length)), op, driver.Flags(flags)).Body(op, from.target()).SetBuffer(l.sge())
-					return
-				}
-				if staging := &s.staging; flags == 0 && staging.Open() && s.open.has(op) {
-					staging.Start(staging.Next(), staging.Add(id, op, uint32(l.length)), llq.OneBuffer(op)).SetPayload(op, l.sge(), from.target())
-					return
-				}
+// measure returns the length of the buffers, or one that no request can have unless each is plainly usable.
+func (s *sender) measure(op driver.Op, bufs []Local) (total int) {
+	inline.Leaf(func() {
+		for _, l := range bufs {
+			if !l.fits(s.pd, math.MaxInt32) || op == driver.OpRead && !l.writable() {
+				total = math.MaxInt
+				break
+			}
+			total += l.length
+		}
+	})
+	return total
+}
+
+// carry adds a send or write with inline data.
+func (b Batch) carry(id uint64, op driver.Op, flags Flags, remote Remote, imm uint32, parts [][]byte) {
+	inline.Branch(func() {
+		if s := b.sender; len(parts) == 1 && b.live() && uint(len(parts[0])-1) < uint(s.longestInline) && len(parts[0]) <= remote.length {
+			data := parts[0]
+			size := uint32(len(data))
+			if s.mlx5Takes(op, flags) {
+				end := s.mlx5.PutInline(s.mlx5.Start(op, remote.target()), data)
+				s.mlx5.Finish(queue.Entry{ID: id, Len: size, Op: op, Flags: driver.Flags(flags)}, wqe.OpcodeOf(op), imm, end)
+				return
+			}
+			if op.IsSend() && s.efaTakes(op, flags) {
+				s.efa.Start(id, op, size, llq.HeadInline|llq.Head(size)*llq.HeadCount, imm).SetInline(data)
+				return
 			}
 		}
-		b.transfer(id, op, flags, from, bufs)
-	}()
+		b.inlined(id, op, flags, remote, imm, parts)
+	})
 }
 
-// transfer takes a send, write or read that no lane took.
-func (b Batch) transfer(id uint64, op driver.Op, flags Flags, remote Remote, bufs []Local) {
-	s := b.sender
-	if !b.live() || len(bufs) != 1 || !s.takes(op, flags) || bufs[0].length > remote.length ||
-		!bufs[0].fits(s.pd, s.fastLen[op%opSlots]) || op == driver.OpRead && !bufs[0].writable() {
-		b.buffered(id, op, flags, remote, 0, bufs)
-	} else if err := s.ring.Transfer(id, op, driver.Flags(flags), bufs[0].sge(), remote.target()); err != nil {
-		s.refuse(op, id, err)
-	}
+// mlx5Takes reports whether the queue has an mlx5's lane, which has room for such a request.
+func (s *sender) mlx5Takes(op driver.Op, flags Flags) (ok bool) {
+	inline.Leaf(func() {
+		ok = s.open.passes(op, flags, viaMLX5) && (s.mlx5.Open() || s.mlx5.Admits(driver.Flags(flags)))
+	})
+	return ok
 }
 
-// SendInline is Send for up to [QPConfig.MaxInline] bytes that need not be
-// registered. They are copied into the request, and free when this returns.
-func (b Batch) SendInline(id uint64, flags Flags, data ...[]byte) {
-	b.inline(id, driver.OpSend, flags, Remote{length: anywhere}, data)
+// efaTakes is the like for an EFA's.
+func (s *sender) efaTakes(op driver.Op, flags Flags) (ok bool) {
+	inline.Leaf(func() { ok = s.open.passes(op, flags, viaEFA) && (s.efa.Open() || s.efa.Admits()) })
+	return ok
 }
 
-// WriteInline is Write for inline data, as in SendInline.
-func (b Batch) WriteInline(id uint64, to Remote, flags Flags, data ...[]byte) {
-	b.inline(id, driver.OpWrite, flags, to, data)
+// atomic adds an OpFetchAdd or an OpCompareSwap.
+func (b Batch) atomic(id uint64, op driver.Op, flags Flags, at Remote, operand, swap uint64, result Local) {
+	inline.Branch(func() {
+		s := b.sender
+		if !b.live() || result.length != atomicSize || !s.suits(driver.OpRead, result) || at.length < atomicSize ||
+			at.addr%atomicSize != 0 || !s.mlx5Takes(op, flags) {
+			b.checkedAtomic(id, op, flags, at, operand, swap, result)
+			return
+		}
+		lane := &s.mlx5
+		offset := lane.Start(op, at.target())
+		lane.Ring.Segment(offset).SetOperands(op, operand, swap)
+		end := lane.PutBuffer(offset+wqe.SegmentSize, result.sge())
+		lane.Finish(queue.Entry{ID: id, Len: atomicSize, Op: op, Flags: driver.Flags(flags)}, wqe.OpcodeOf(op), 0, end)
+	})
 }
 
-// inline is the fast path for one slice.
+// mlx5RecvLane is the lane of a receive queue. It never has room unless the QP is an mlx5's.
+type mlx5RecvLane = wqe.RecvLane
+
+// post is the fast path for one buffer. It works out all that it can before it
+// takes the lock.
 //
 //go:nosplit
-func (b Batch) inline(id uint64, op driver.Op, flags Flags, remote Remote, data [][]byte) {
-	s := b.sender
-	if !b.live() || len(data) != 1 || !s.takes(op, flags) || uint(len(data[0])-1) >= uint(s.fastInline) || len(data[0]) > remote.length {
-		b.inlined(id, op, flags, remote, 0, data)
-	} else if p, lane := data[0], s.lane; lane.Takes(driver.Flags(flags)) && len(p) <= wqe.InlineRoom(op) {
-		block := lane.Start(lane.Add(id, op, driver.Flags(flags), uint32(len(p))), op, driver.Flags(flags))
-		block.Widen(len(p))
-		if room := block.Body(op, remote.target()).Inline(len(p)); !room.FillShort(p) {
-			copy(room[:len(p)], p)
-		}
-	} else if err := s.ring.Inline(id, op, driver.Flags(flags), lend(p), remote.target()); err != nil {
-		s.refuse(op, id, err)
+func (r *receiver) post(id uint64, bufs []Local) error {
+	if len(bufs) != 1 || !r.writable(bufs[0]) {
+		return r.postSlowly(id, bufs)
 	}
+	buf, lane := bufs[0].sge(), &r.mlx5
+	t, free := r.lock.NextTicket()
+	if !free || !r.open.Load() {
+		return r.postOne(id, buf)
+	}
+	if n, room := lane.Next(); room > 0 {
+		slot, entry := lane.ID(n), lane.Ring.Segment(lane.Offset(n))
+		if !r.lock.Claim(t) {
+			return r.postOne(id, buf)
+		}
+		*slot = id
+		entry.SetBuffer(buf)
+		lane.EndAfter(entry)
+		lane.Publish(n + 1)
+	} else if !r.lock.Claim(t) {
+		return r.postOne(id, buf)
+	} else if err := r.ring.Post(id, buf); err != nil {
+		return r.finish(t, err)
+	}
+	r.lock.Unlock(t)
+	return nil
 }
 
-// efaNumber returns the number by which EFA's descriptors name an address handle, or zero.
-func efaNumber(ah driver.AH) uint16 {
-	if destination, ok := ah.(llq.Destination); ok {
-		return destination.Number()
+// postOnLane posts the receives, if they fit and every buffer is plainly usable.
+//
+//go:nosplit
+func (r *receiver) postOnLane(recvs []Recv) bool {
+	lane := &r.mlx5
+	n, room := lane.Next()
+	if uint64(len(recvs)-1) >= room {
+		return false
 	}
-	return 0
+	for len(recvs) > 0 {
+		if !r.writable(recvs[0].Buf) {
+			return false
+		}
+		run := writeRun(lane, n, recvs)
+		recvs, n = recvs[run:], n+uint64(run)
+	}
+	lane.Publish(n)
+	return true
+}
+
+// writeRun writes receives from number n on, while they lie within the MR of the
+// first, and returns how many. Its loop has no more values than registers.
+func writeRun(lane *wqe.RecvLane, n uint64, recvs []Recv) int {
+	reg := recvs[0].Buf.reg
+	addr, key := reg.addr, reg.lkey
+	for i, recv := range recvs {
+		l := Local{reg, recv.Buf.offset, recv.Buf.length}
+		if recv.Buf.reg != reg || !l.inside(maxRecvLen) {
+			return i
+		}
+		*lane.ID(n) = recv.ID
+		entry := lane.Ring.Segment(lane.Offset(n))
+		entry.SetBuffer(driver.SGE{Addr: addr + uint64(l.offset), Len: uint32(l.length), Key: key})
+		lane.EndAfter(entry)
+		n++
+	}
+	return len(recvs)
 }

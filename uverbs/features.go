@@ -43,6 +43,9 @@ const (
 	FeatureTSO          = Features(driver.FeatureTSO)          // Batch.SendTSO
 	FeatureChecksum     = Features(driver.FeatureChecksum)     // the flag Checksum
 	FeatureFlowSteering = Features(driver.FeatureFlowSteering) // QP.CreateFlow
+
+	FeatureScatterToCQE      = Features(driver.FeatureScatterToCQE)      // QPConfig.ScatterToCQE
+	FeatureUnsolicitedWrites = Features(driver.FeatureUnsolicitedWrites) // QPConfig.UnsolicitedWrites
 )
 
 var featureNames = map[Features]string{
@@ -54,6 +57,7 @@ var featureNames = map[Features]string{
 	FeatureWindows: "Windows", FeatureReregister: "Reregister", FeatureOnDemand: "OnDemand",
 	FeatureDeviceMemory: "DeviceMemory", FeatureDMABuf: "DMABuf", FeatureMulticast: "Multicast", FeatureTSO: "TSO",
 	FeatureChecksum: "Checksum", FeatureFlowSteering: "FlowSteering",
+	FeatureScatterToCQE: "ScatterToCQE", FeatureUnsolicitedWrites: "UnsolicitedWrites",
 }
 
 // Has reports whether f holds all of wanted.

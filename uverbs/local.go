@@ -100,8 +100,10 @@ func (l Local) check(pd *PD, needs Access) error {
 		return faultf(ErrClosed, "the buffer's MR %#x is closed, or was re-registered after the section was taken", r.lkey)
 	case owner != pd:
 		return foreign(fmt.Sprintf("the buffer's MR %#x", r.lkey), owner, pd)
+	case needs&^r.access == accessHost:
+		return faultf(ErrInvalid, "the buffer's MR %#x is not host memory, which a QP with ScatterToCQE needs", r.lkey)
 	case r.access&needs != needs:
-		return faultf(ErrInvalid, "the buffer's MR %#x was registered without Access%s", r.lkey, needs&^r.access)
+		return faultf(ErrInvalid, "the buffer's MR %#x was registered without Access%s", r.lkey, needs&^r.access&^accessHost)
 	}
 	return nil
 }

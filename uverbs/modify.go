@@ -178,15 +178,10 @@ func (qp *QP) transition(k *driver.QPAttr) error {
 			defer qp.receiver.lock.Unlock(t)
 		}
 	}
-	getsNumber := toRTR && qp.config.Type == DCTarget
-	if getsNumber {
-		qp.object.dev.numbers.RLock()
-		defer qp.object.dev.numbers.RUnlock()
-	}
 	if err := qp.handle.Modify(k); err != nil {
 		return err
 	}
-	if getsNumber {
+	if toRTR && qp.config.Type == DCTarget { // It has just got its number.
 		qp.attach()
 	}
 	if k.MovesTo(driver.StateReset) {
@@ -290,13 +285,10 @@ func (qp *QP) collect(cs *[]Completion) (done bool, err error) {
 	done = qp.config.SRQ == nil || state == StateReset || qp.lastReceive.Load() || !qp.object.dev.traits.LastReceiveEvent
 	defer qp.lockCQs()()
 	*cs = append(*cs, qp.takeCompletions()...)
-	if done && qp.sender.outstanding() == 0 && qp.receiver.outstanding() == 0 {
-		return true, nil
-	}
 	for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {
 		if cq.spoiled.Load() {
-			return false, faultf(ErrOverrun, "%s lost completions, so some requests will never end", cq)
+			return false, faultf(ErrOverrun, "%s lost completions, so some requests will never be reported", cq)
 		}
 	}
-	return false, nil
+	return done && qp.sender.outstanding() == 0 && qp.receiver.outstanding() == 0, nil
 }

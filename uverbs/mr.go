@@ -23,7 +23,7 @@ type MR struct {
 	mu      sync.Mutex // excludes two Reregister calls, and Clear from Close
 	mapping []byte     // to unmap once the registration has ended
 
-	unmapping sync.RWMutex // excludes Local.appendTo
+	unmapping sync.RWMutex // excludes Local.appendTo and scatter
 }
 
 // A registration is an MR between two changes. Only pd ever changes, so the
@@ -140,10 +140,22 @@ func (mr *MR) become(pd *PD, spec driver.MRSpec) {
 		lkey: lkey, rkey: RemoteKey(rkey), bytes: spec.Memory,
 	}
 	r.unmapping = &mr.unmapping
+	if spec.Memory != nil {
+		r.access |= accessHost
+	}
 	r.pd.Store(pd)
 	if old := mr.current.Swap(r); old != nil {
-		old.pd.Store(nil)
+		mr.end(old)
 	}
+	mr.object.dev.registrations.add(r)
+}
+
+// end keeps the data path, and this package's own copies, away from a registration's memory.
+func (mr *MR) end(r *registration) {
+	mr.object.dev.registrations.remove(r)
+	mr.unmapping.Lock()
+	defer mr.unmapping.Unlock()
+	r.pd.Store(nil)
 }
 
 // Bytes returns the memory. It is nil after Close, and for device memory and
@@ -154,7 +166,7 @@ func (mr *MR) Bytes() []byte { return mr.Local().Bytes() }
 func (mr *MR) Len() int { return mr.current.Load().size }
 
 // Access returns the rights, with those that were implied.
-func (mr *MR) Access() Access { return mr.current.Load().access }
+func (mr *MR) Access() Access { return mr.current.Load().access &^ accessHost }
 
 // Clear zeroes what Bytes returns.
 func (mr *MR) Clear() {
@@ -206,7 +218,7 @@ func (mr *MR) reregister(change MRChange) error {
 	mr.mu.Lock()
 	defer mr.mu.Unlock()
 	d, old := mr.object.dev, mr.current.Load()
-	access := change.Access.Or(old.access)
+	access := change.Access.Or(old.access &^ accessHost)
 	if err := cmp.Or(d.require(FeatureReregister), d.checkAccess(access, accessOfMR), change.check(old, mr.mapping != nil)); err != nil {
 		return err
 	}
@@ -303,9 +315,7 @@ func (mr *MR) destroy() error {
 	if err != nil {
 		return err
 	}
-	mr.unmapping.Lock()
-	r.pd.Store(nil)
-	mr.unmapping.Unlock()
+	mr.end(r)
 	// A closed MR does not keep the memory from the garbage collector.
 	mr.current.Store(&registration{addr: r.addr, size: r.size, lkey: r.lkey, rkey: r.rkey, access: r.access})
 	mr.object.dev.host.system().Unmap(mr.mapping)

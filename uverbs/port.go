@@ -97,7 +97,8 @@ func (d *Device) learnLinks() error {
 
 // featuresOfRDMA are those that a device with raw packet QPs alone cannot use.
 const featuresOfRDMA = FeatureRC | FeatureUC | FeatureUD | FeatureSRD | FeatureXRC | FeatureDC | FeatureRead |
-	FeatureWrite | FeatureAtomics | FeatureAtomicWrite | FeatureFlush | FeatureWindows | FeatureMulticast | FeatureSRQ
+	FeatureWrite | FeatureAtomics | FeatureAtomicWrite | FeatureFlush | FeatureWindows | FeatureMulticast | FeatureSRQ |
+	FeatureScatterToCQE
 
 // Port describes the port of that number, as ibv_query_port does. Ports count from 1.
 func (d *Device) Port(number int) (Port, error) {

@@ -10,7 +10,6 @@ import (
 	"syscall"
 
 	"github.com/goverbs/goverbs/internal/driver"
-	"github.com/goverbs/goverbs/internal/llq"
 )
 
 // A QP is a queue pair: a send queue, a receive queue and the state of a
@@ -78,6 +77,9 @@ func (d *Device) createQP(cfg QPConfig, pd *PD, domain *XRCDomain) (*QP, error) 
 		cfg.book(1)
 		port.MTU = cfg.MTU // the limit of a datagram
 		qp.sender.init(qp, port)
+		if cfg.ScatterToCQE {
+			qp.receiver.needs = accessHost
+		}
 		qp.receiver.init(qp, pd, qp.handle.RecvQueue(), cfg.RecvDepth, cfg.MaxRecvSGE)
 		if err := qp.initialize(cfg.PKeyIndex); err != nil {
 			return nil, errors.Join(err, qp.destroy())
@@ -104,6 +106,7 @@ func (qp *QP) spec(port Port, domain *XRCDomain) driver.QPSpec {
 	spec := driver.QPSpec{
 		Type: driver.QPType(c.Type), Cookie: qp.object.cookie, Link: driver.LinkLayer(port.LinkLayer),
 		DCKey: c.DCKey, MaxTSOHeader: c.MaxTSOHeader,
+		OwnDoorbell: c.OwnDoorbell, ScatterToCQE: c.ScatterToCQE, UnsolicitedWrites: c.UnsolicitedWrites,
 		Cap: driver.QPCap{
 			MaxSendWR: uint32(c.SendDepth), MaxRecvWR: uint32(c.RecvDepth),
 			MaxSendSGE: uint32(c.MaxSendSGE), MaxRecvSGE: uint32(c.MaxRecvSGE), MaxInlineData: uint32(c.MaxInline),
@@ -125,8 +128,6 @@ func (qp *QP) spec(port Port, domain *XRCDomain) driver.QPSpec {
 
 func (qp *QP) create(spec driver.QPSpec) (err error) {
 	d := qp.object.dev
-	d.numbers.RLock()
-	defer d.numbers.RUnlock()
 	qp.handle, err = d.provider.CreateQP(spec)
 	switch {
 	case errors.Is(err, syscall.EPERM) && qp.config.Type == RawPacket:
@@ -134,9 +135,7 @@ func (qp *QP) create(spec driver.QPSpec) (err error) {
 	case err != nil:
 		return d.explainCreate(d.explainRings(err, qp.config.SendDepth+qp.config.RecvDepth), rankQP)
 	}
-	if ring, ok := qp.handle.SendQueue().(llq.Sender); ok {
-		ring.Stage(&qp.sender.staging)
-	}
+	qp.stage()
 	if qp.config.Type != DCTarget { // which gets its number at RTR
 		qp.attach()
 	}
@@ -144,8 +143,12 @@ func (qp *QP) create(spec driver.QPSpec) (err error) {
 }
 
 func (qp *QP) attach() {
+	qp.object.dev.numbers.await(queueNumber{rankQP, qp.handle.Number()})
 	defer qp.lockCQs()()
 	qp.handle.Attach()
+	for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {
+		cq.qps[qp.handle.Number()] = qp
+	}
 	qp.attached = true
 	qp.number.Store(qp.handle.Number())
 }
@@ -180,14 +183,15 @@ func (qp *QP) refreshGates() {
 	for {
 		state, lost := qp.knownState(), qp.object.dev.lost.Load()
 		var ops opSet
-		if state >= StateRTS && !lost {
+		refusing := lost || state == StateError && qp.object.dev.traits.RefusesPostsInError
+		if state >= StateRTS && !refusing {
 			ops = qp.sender.supported
 		}
 		if qp.noReads.Load() {
 			ops &^= opsAnswered
 		}
-		qp.sender.allowed.Store(uint32(ops))
-		qp.receiver.open.Store(state != StateReset && !lost && qp.config.RecvDepth > 0)
+		qp.sender.allowed.Store(uint32(gate(ops) | gate(qp.sender.flags)<<gateFlagShift | qp.sender.lanes))
+		qp.receiver.open.Store(state != StateReset && !refusing && qp.config.RecvDepth > 0)
 		if state == qp.knownState() && lost == qp.object.dev.lost.Load() {
 			return
 		}
@@ -222,9 +226,9 @@ func (qp *QP) handleEvent(kind EventType) {
 func (qp *QP) Close() error { return qp.object.close() }
 
 func (qp *QP) destroy() error {
-	d := qp.object.dev
-	d.numbers.Lock()
-	defer d.numbers.Unlock()
+	if qp.attached {
+		defer qp.object.dev.numbers.leave(queueNumber{rankQP, qp.Number()})()
+	}
 	if err := qp.destroyHandle(); err != nil {
 		return err
 	}
@@ -232,6 +236,9 @@ func (qp *QP) destroy() error {
 		unlock := qp.lockCQs()
 		qp.discardCompletions()
 		qp.handle.Detach()
+		for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {
+			delete(cq.qps, qp.Number())
+		}
 		unlock()
 	}
 	qp.handle.Release()

@@ -77,6 +77,21 @@ type QPConfig struct {
 	// MaxTSOHeader is the largest header of a [Batch.SendTSO] on a RawPacket
 	// QP. Zero leaves segmentation off.
 	MaxTSOHeader int
+
+	// OwnDoorbell gives the QP a doorbell register that it shares with no other, as a thread domain does. That spares
+	// each Commit a lock. On mlx5 the first four QPs of a Device get one anyway, and a card has some thousands for all
+	// its processes. Other devices have no shared ones.
+	OwnDoorbell bool
+
+	// ScatterToCQE has the device put a message of up to 32 bytes into its completion queue entry, from where Poll copies
+	// it to the buffer. That saves a write across the PCI bus. It needs [FeatureScatterToCQE], an RC or UC QP with a
+	// receive queue of its own, and buffers in host memory.
+	ScatterToCQE bool
+
+	// UnsolicitedWrites lets a peer's WriteImm complete without using up a receive, as libfabric's QPs do. It needs
+	// [FeatureUnsolicitedWrites] and SRD, and both ends must agree. Nothing then bounds those completions: the peers
+	// must not send more than the CQ has room for. See [Completion.Unsolicited].
+	UnsolicitedWrites bool
 }
 
 // settle checks a config and fills in its defaults. It returns the QP's port.
@@ -90,7 +105,7 @@ func (d *Device) settle(c *QPConfig) (Port, error) {
 		}
 		return Port{}, err
 	}
-	if err := cmp.Or(c.settleQueues(), d.settleSizes(c), d.settleRights(c)); err != nil {
+	if err := cmp.Or(c.settleQueues(), d.settleSizes(c), d.settleRights(c), d.checkOptions(c)); err != nil {
 		return Port{}, err
 	}
 	return d.settlePort(c)
@@ -143,6 +158,25 @@ func (d *Device) checkTSOHeader(c *QPConfig) error {
 		return faultf(ErrInvalid, "MaxTSOHeader applies to RawPacket QPs only")
 	}
 	return cmp.Or(d.require(FeatureTSO), inRange("MaxTSOHeader", c.MaxTSOHeader, 1, d.attr.MaxInline))
+}
+
+func (d *Device) checkOptions(c *QPConfig) error {
+	var needed Features
+	if c.ScatterToCQE {
+		needed |= FeatureScatterToCQE
+	}
+	if c.UnsolicitedWrites {
+		needed |= FeatureUnsolicitedWrites
+	}
+	switch err := d.require(needed); {
+	case err != nil:
+		return err
+	case c.ScatterToCQE && (c.Type != RC && c.Type != UC || c.RecvDepth == 0):
+		return faultf(ErrInvalid, "ScatterToCQE needs an RC or UC QP with a receive queue of its own")
+	case c.UnsolicitedWrites && (c.Type != SRD || c.RecvDepth == 0):
+		return faultf(ErrInvalid, "UnsolicitedWrites needs an SRD QP with a receive queue")
+	}
+	return nil
 }
 
 func (d *Device) settleRights(c *QPConfig) error {

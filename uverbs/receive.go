@@ -8,7 +8,6 @@ import (
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
-	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 // PostRecv offers buffers for one incoming message, which fills them in order.
@@ -27,17 +26,19 @@ func (qp *QP) PostRecvs(recvs []Recv) error { return qp.receiver.postMany(recvs)
 
 // A receiver is the receive queue of a QP or an SRQ.
 type receiver struct {
-	lock  latch.Lock
-	open  atomic.Bool
+	// What every receive touches lies together, and ends with the first words of the lock.
+	mlx5  mlx5RecvLane
 	ring  driver.RecvQueue // nil if the QP has no queue of its own
-	lane  *wqe.RecvLane    // a way around ring, on mlx5
 	pd    *PD
+	open  atomic.Bool
+	needs Access // of each buffer
+	lock  latch.Lock
+
 	owner fmt.Stringer
 	depth int
 	full  error // made once, since a full queue is no rarity
-
 	sges  []driver.SGE
-	chunk [recvChunk]driver.Receive
+	chunk *[recvChunk]driver.Receive
 }
 
 const (
@@ -47,52 +48,14 @@ const (
 
 func (r *receiver) init(owner fmt.Stringer, pd *PD, ring driver.RecvQueue, depth, maxSGE int) {
 	r.owner, r.pd, r.depth, r.sges = owner, pd, depth, make([]driver.SGE, maxSGE)
+	r.needs |= AccessLocalWrite
 	if depth > 0 {
-		r.ring = ring
-	}
-	r.lane = &noRecvLane
-	if ring, ok := r.ring.(wqe.Receiver); ok {
-		r.lane = ring.Lane()
+		r.ring, r.chunk = ring, new([recvChunk]driver.Receive)
 	}
 }
-
-// noRecvLane never has room.
-var noRecvLane wqe.RecvLane
 
 func (r *receiver) writable(l Local) bool {
-	return l.fits(r.pd, maxRecvLen) && l.writable()
-}
-
-// post is the fast path for one buffer. It works out all that it can before it
-// takes the lock.
-//
-//go:nosplit
-func (r *receiver) post(id uint64, bufs []Local) error {
-	if len(bufs) != 1 || !r.writable(bufs[0]) {
-		return r.postSlowly(id, bufs)
-	}
-	buf, lane := bufs[0].sge(), r.lane
-	if t, free := r.lock.NextTicket(); free && r.open.Load() {
-		if lane == &noRecvLane {
-			if r.lock.Claim(t) {
-				if err := r.ring.Post(id, buf); err != nil {
-					return r.finish(t, err)
-				}
-				r.lock.Unlock(t)
-				return nil
-			}
-		} else if n, room := lane.Next(); room > 0 {
-			if slot, entry := lane.ID(n), lane.Ring.Segment(lane.Offset(n)); r.lock.Claim(t) {
-				*slot = id
-				entry.SetBuffer(buf)
-				lane.EndAfter(entry)
-				lane.Publish(n + 1)
-				r.lock.Unlock(t)
-				return nil
-			}
-		}
-	}
-	return r.postOne(id, buf)
+	return l.fits(r.pd, maxRecvLen) && l.reg.access&r.needs == r.needs
 }
 
 func (r *receiver) postOne(id uint64, buf driver.SGE) error {
@@ -134,7 +97,7 @@ func (r *receiver) postList(id uint64, bufs []Local) error {
 }
 
 func (r *receiver) gather(bufs []Local) ([]driver.SGE, error) {
-	list, total, err := gather(r.sges, "MaxRecvSGE, or an SRQ's MaxSGE", bufs, r.pd, AccessLocalWrite)
+	list, total, err := gather(r.sges, "MaxRecvSGE, or an SRQ's MaxSGE", bufs, r.pd, r.needs)
 	if err == nil && total > maxRecvLen {
 		err = faultf(ErrInvalid, "the receive has %d bytes, and the limit is %d", total, maxRecvLen)
 	}
@@ -163,45 +126,6 @@ func (r *receiver) postMany(recvs []Recv) (err error) {
 	}
 	r.lock.Unlock(t)
 	return err
-}
-
-// postOnLane posts the receives, if they fit and every buffer is plainly usable.
-//
-//go:nosplit
-func (r *receiver) postOnLane(recvs []Recv) bool {
-	lane := r.lane
-	n, room := lane.Next()
-	if uint64(len(recvs)-1) >= room {
-		return false
-	}
-	for len(recvs) > 0 {
-		if !r.writable(recvs[0].Buf) {
-			return false
-		}
-		run := writeRun(lane, n, recvs)
-		recvs, n = recvs[run:], n+uint64(run)
-	}
-	lane.Publish(n)
-	return true
-}
-
-// writeRun writes receives from number n on, while they lie within the MR of the
-// first, and returns how many. Its loop has no more values than registers.
-func writeRun(lane *wqe.RecvLane, n uint64, recvs []Recv) int {
-	reg := recvs[0].Buf.reg
-	addr, key := reg.addr, reg.lkey
-	for i, recv := range recvs {
-		l := Local{reg, recv.Buf.offset, recv.Buf.length}
-		if recv.Buf.reg != reg || !l.inside(maxRecvLen) {
-			return i
-		}
-		*lane.ID(n) = recv.ID
-		entry := lane.Ring.Segment(lane.Offset(n))
-		entry.SetBuffer(driver.SGE{Addr: addr + uint64(l.offset), Len: uint32(l.length), Key: key})
-		lane.EndAfter(entry)
-		n++
-	}
-	return len(recvs)
 }
 
 // translate fills the chunk, and reports whether every buffer is plainly usable.
@@ -258,9 +182,16 @@ func (r *receiver) whyShut() error {
 			"the QP has no receive queue of its own: it takes from an SRQ, or is of a type that only sends")
 	case r.pd.object.dev.lost.Load():
 		return errLost
+	case r.failed():
+		return errPostInError
 	default:
 		return faultf(ErrState, "the QP is in RESET; move it to INIT first")
 	}
+}
+
+func (r *receiver) failed() bool {
+	qp, ok := r.owner.(*QP)
+	return ok && qp.knownState() == StateError
 }
 
 func (r *receiver) explain(cause error) error {

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/latch"
 )
 
 const atomicSize = 8
@@ -22,7 +23,7 @@ func (b Batch) request(id uint64, op driver.Op, flags Flags) *driver.Request {
 	}
 	r := &s.request
 	r.ID, r.Op, r.Flags, r.Len = id, op, driver.Flags(flags), 0
-	r.Local, r.Inline, r.Header = r.Local[:0], r.Inline[:0], r.Header[:0]
+	r.Local, r.Inline, r.Header = s.sges[:0], r.Inline[:0], r.Header[:0]
 	return r
 }
 
@@ -45,6 +46,8 @@ func (s *sender) whyNot(op driver.Op, flags Flags) error {
 	switch {
 	case d.lost.Load():
 		return errLost
+	case state == StateError && d.traits.RefusesPostsInError:
+		return errPostInError
 	case !s.supported.has(op):
 		return faultf(ErrNotSupported, "a QP of type %s cannot do that", kind)
 	case flags&^s.flags != 0:
@@ -75,7 +78,11 @@ func (b Batch) buffered(id uint64, op driver.Op, flags Flags, remote Remote, imm
 		return
 	}
 	s := b.sender
-	r.Imm = imm
+	if r.Imm = imm; len(bufs) == 1 && s.suits(op, bufs[0]) && bufs[0].length <= remote.length && s.rawHeader == 0 {
+		r.Local, r.Len, r.Remote = append(r.Local, bufs[0].sge()), uint32(bufs[0].length), remote.target()
+		s.postUnless(nil, r)
+		return
+	}
 	err := s.setBuffers(r, remote, bufs)
 	if err == nil && s.rawHeader > 0 {
 		err = s.liftHeader(r, bufs)
@@ -84,15 +91,10 @@ func (b Batch) buffered(id uint64, op driver.Op, flags Flags, remote Remote, imm
 }
 
 func (s *sender) setBuffers(r *driver.Request, remote Remote, bufs []Local) error {
-	most, limit, needs := len(s.sges), "QPConfig.MaxSendSGE", Access(0)
-	switch d := s.qp.object.dev; {
-	case r.Op == driver.OpRead:
+	most, limit := s.bufferLimit(r.Op)
+	var needs Access
+	if r.Op == driver.OpRead {
 		needs = AccessLocalWrite
-		if d.attr.MaxReadSGE < most {
-			most, limit = d.attr.MaxReadSGE, "the device's MaxReadSGE"
-		}
-	case opsWrite.has(r.Op) && d.traits.MaxWriteSGE != 0 && d.traits.MaxWriteSGE < most:
-		most, limit = d.traits.MaxWriteSGE, "the device's for a write"
 	}
 	list, total, err := gather(s.sges[:0:most], limit, bufs, s.pd, needs)
 	if err != nil {
@@ -100,6 +102,18 @@ func (s *sender) setBuffers(r *driver.Request, remote Remote, bufs []Local) erro
 	}
 	r.Local, r.Len, r.Remote = list, uint32(total), remote.target()
 	return s.checkLength(r.Op, total, remote)
+}
+
+// bufferLimit returns how many buffers a request can have, and where that comes from.
+func (s *sender) bufferLimit(op driver.Op) (most int, limit string) {
+	switch attr, own := &s.qp.object.dev.attr, s.qp.config.MaxSendSGE; {
+	case op == driver.OpRead && attr.MaxReadSGE < own:
+		return attr.MaxReadSGE, "the device's MaxReadSGE"
+	case opsWrite.has(op) && attr.MaxWriteSGE < own:
+		return attr.MaxWriteSGE, "the device's MaxWriteSGE"
+	default:
+		return own, "QPConfig.MaxSendSGE"
+	}
 }
 
 func (s *sender) checkLength(op driver.Op, total int, remote Remote) error {
@@ -163,7 +177,7 @@ func (b Batch) inlined(id uint64, op driver.Op, flags Flags, remote Remote, imm 
 	s.postUnless(s.checkLength(op, total, remote), r)
 }
 
-func (b Batch) atomic(id uint64, op driver.Op, flags Flags, at Remote, operand, swap uint64, result Local) {
+func (b Batch) checkedAtomic(id uint64, op driver.Op, flags Flags, at Remote, operand, swap uint64, result Local) {
 	r := b.request(id, op, flags)
 	if r == nil {
 		return
@@ -196,6 +210,18 @@ func (s *sender) checkTSO(header, mss int) error {
 	return cmp.Or(inRange("the header's length", header, shortestHeader, most), inRange("the MSS", mss, 1, math.MaxUint16))
 }
 
+// reaches reports whether a destination is plainly sound.
+func (s *sender) reaches(ah *AH, numbers uint32) bool {
+	return ah != nil && !s.slowCommit && latch.Peek(&ah.pd) == s.pd && numbers < s.destNumbers
+}
+
+// to takes a Dest apart, since one of five fields would not stay in registers.
+func (b Batch) to(ah *AH, qp, qkey, srq uint32, dcKey uint64) {
+	if s := b.sender; b.live() && s.err == nil {
+		s.address(&Dest{AH: ah, QP: qp, QKey: qkey, SRQ: srq, DCKey: dcKey})
+	}
+}
+
 // address sets the destination, which opens the batch to requests.
 func (s *sender) address(to *Dest) {
 	if err := s.checkDest(to); err != nil {
@@ -209,7 +235,7 @@ func (s *sender) address(to *Dest) {
 		dest.AH = to.AH.handle
 	}
 	s.ring.Address(dest)
-	s.open = opSet(s.allowed.Load())
+	s.open = gate(s.allowed.Load())
 }
 
 func (s *sender) checkDest(to *Dest) error {

@@ -34,19 +34,13 @@ func (s *sender) shut() {
 
 // release is step 4.
 func (s *sender) release() {
-	// A staged batch writes only to the QP itself, so its ring need not wait. It must not either: it points into
-	// the QP, which as the argument of a cleanup it would keep alive for ever.
-	if s.staging.InUse() {
-		s.ring.Free()
-		return
-	}
 	s.freeing.Lock()
 	defer s.freeing.Unlock()
 	if s.lock.Holder() == 0 {
-		s.ring.Free()
+		s.ring.Freer()()
 		return
 	}
-	s.freeRing = sync.OnceFunc(s.ring.Free)
+	s.freeRing = sync.OnceFunc(s.ring.Freer())
 	runtime.AddCleanup(s.qp, func(free func()) { free() }, s.freeRing) // The batch may never be ended.
 }
 

@@ -4,50 +4,59 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
-	"github.com/goverbs/goverbs/internal/llq"
-	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 // opSlots is a power of two above every operation of a send queue, so that
 // indexing by one needs no bounds check.
 const opSlots = 16
 
-var errIsClosed = faultf(ErrClosed, "it is closed")
+var (
+	errIsClosed    = faultf(ErrClosed, "it is closed")
+	errPostInError = &fault{
+		"the QP is in the error state, in which this device takes no request; reset it, or make a new one",
+		[]error{ErrState, ErrQPFailed},
+	}
+)
 
 // A sender is a QP's send queue. Its lock is held from Begin to the batch's end.
 // sendclose.go tells how it is closed meanwhile.
 type sender struct {
-	lock    latch.Lock
-	ending  latch.Counter // The ticket of the newest batch that began to end.
-	allowed atomic.Uint32 // the opSet that the QP's state permits
+	// What every request touches lies together, and ends with the first words of the lock.
+	mlx5        mlx5Lane
+	pd          *PD
+	ending      latch.Counter // The ticket of the newest batch that began to end.
+	allowed     atomic.Uint32 // the gate that the QP's state permits
+	open        gate          // of the open batch: shut once it is spoiled, and until it is addressed
+	unaddressed gate          // all of it, or none if each request needs a destination
+	lanes       gate
+	// The longest requests that plainly fit.
+	longestSend, longestRDMA, longestInline int32
+	destNumbers                             uint32 // how many QP numbers there are, or zero if requests take no AH
+	slowCommit                              bool   // The open batch has an error or rebindings.
+	takesDCKey                              bool
+	mostBuffers                             [opSlots]uint8
+	lock                                    latch.Lock
+
+	efa efaLane
 
 	// The open batch.
-	open       opSet // empty once it is spoiled, and until it is addressed
-	slowCommit bool  // It has an error or rebindings.
 	err        error
 	rebindings []rebinding
 
 	// Fixed at creation.
-	ring        driver.SendQueue
-	lane        *wqe.SendLane // a way around ring, on mlx5
-	pd          *PD
-	qp          *QP
-	flags       Flags
-	supported   opSet
-	unaddressed opSet  // every operation, or none if each needs a destination
-	destNumbers uint32 // how many QP numbers there are, or zero if requests take no AH
-	fastInline  int
-	fastLen     [opSlots]int
-	maxLen      [opSlots]int
-	rawHeader   int
-
-	staging llq.Lane // a way around ring, on EFA
+	ring      driver.SendQueue
+	qp        *QP
+	flags     Flags
+	supported opSet
+	maxLen    [opSlots]int
+	rawHeader int
 
 	// Scratch space, so that no argument escapes to the heap.
 	request driver.Request
@@ -60,6 +69,26 @@ type sender struct {
 	freeRing func() // It is set when Close leaves the ring to an open batch.
 }
 
+// A gate has a bit for each operation, flag and lane that a request may use, so that one test lets it through.
+type gate uint32
+
+const (
+	gateFlagShift = opSlots
+	gateLaneShift = gateFlagShift + 8
+)
+
+func (g gate) passes(op driver.Op, flags Flags, lane gate) bool {
+	wanted := 1<<(op%opSlots) | gate(flags)<<gateFlagShift | lane
+	return g&wanted == wanted
+}
+
+func (s *sender) longest(op driver.Op) int {
+	if op.IsSend() {
+		return int(s.longestSend)
+	}
+	return int(s.longestRDMA)
+}
+
 // noRing is the send queue of a QP that has none, and so takes no request.
 type noRing struct{ driver.SendQueue }
 
@@ -67,14 +96,12 @@ func (noRing) Commit() error    { return nil }
 func (noRing) Abort()           {}
 func (noRing) Outstanding() int { return 0 }
 func (noRing) Mark() error      { return nil }
-func (noRing) Free()            {}
-
-// noSendLane is never open.
-var noSendLane wqe.SendLane
+func (noRing) Posted() uint64   { return 0 }
+func (noRing) Freer() func()    { return func() {} }
 
 func (s *sender) init(qp *QP, port Port) {
 	d, c := qp.object.dev, &qp.config
-	s.qp, s.pd, s.ring, s.lane = qp, qp.pd, noRing{}, &noSendLane
+	s.qp, s.pd, s.ring, s.takesDCKey = qp, qp.pd, noRing{}, c.Type == DCInitiator
 	if c.SendDepth == 0 {
 		return
 	}
@@ -90,12 +117,9 @@ func (s *sender) init(qp *QP, port Port) {
 		}
 	}
 	if !transports[c.Type].addressed {
-		s.unaddressed = s.supported
+		s.unaddressed = ^gate(0)
 	} else if c.Type != XRCSend {
 		s.destNumbers = uint32(cmp.Or(d.traits.MaxQPNumber, max24)) + 1
-	}
-	if ring, ok := s.ring.(wqe.Sender); ok {
-		s.lane = ring.Lane()
 	}
 	s.initLengths(port)
 	s.sges = make([]driver.SGE, c.MaxSendSGE)
@@ -110,18 +134,22 @@ func (s *sender) initLengths(port Port) {
 	}
 	for op := range driver.Op(opSlots) {
 		s.maxLen[op] = cmp.Or(traits.MaxRDMASize, port.MaxMessageSize)
-		if opsSend.has(op) {
+		if op.IsSend() {
 			s.maxLen[op] = cmp.Or(traits.MaxSendSize, send)
 		}
+		most, _ := s.bufferLimit(op)
+		s.mostBuffers[op] = uint8(min(most, math.MaxUint8))
 	}
 	s.maxLen[driver.OpSendTSO] = traits.MaxTSO
-	s.fastLen, s.fastInline = s.maxLen, min(c.MaxInline, s.maxLen[driver.OpSend])
-	if c.Type == RawPacket && traits.MinRawHeader > 0 {
-		s.rawHeader, s.fastLen[driver.OpSend] = traits.MinRawHeader, 0
+	short := func(n int) int32 { return int32(min(n, math.MaxInt32)) }
+	s.longestSend, s.longestRDMA = short(s.maxLen[driver.OpSend]), short(s.maxLen[driver.OpWrite])
+	s.longestInline = min(short(c.MaxInline), s.longestSend, s.longestRDMA)
+	if c.Type == RawPacket {
+		s.rawHeader = traits.MinRawHeader
 	}
 }
 
-func (s *sender) takes(op driver.Op, flags Flags) bool { return s.open.has(op) && flags&^s.flags == 0 }
+func (s *sender) takes(op driver.Op, flags Flags) bool { return s.open.passes(op, flags, 0) }
 
 // refuse spoils the batch because of one request.
 func (s *sender) refuse(op driver.Op, id uint64, cause error) {

@@ -72,13 +72,12 @@ func (d *Device) settleSRQ(c *SRQConfig) error {
 
 func (srq *SRQ) create(pd *PD, c *SRQConfig) (err error) {
 	d := srq.object.dev
-	spec := driver.SRQSpec{PD: pd.handle, Depth: c.Depth, MaxSGE: c.MaxSGE, Cookie: srq.object.cookie}
+	spec := driver.SRQSpec{PD: pd.handle, Depth: c.Depth, MaxSGE: c.MaxSGE, Cookie: srq.object.cookie, Lock: &srq.receiver.lock}
 	if c.CQ != nil {
 		spec.CQ, spec.XRCD = c.CQ.ring, c.Domain.handle
 	}
-	d.numbers.RLock()
-	defer d.numbers.RUnlock()
 	if srq.handle, err = d.provider.CreateSRQ(spec); err == nil && c.CQ != nil {
+		d.numbers.await(queueNumber{rankSRQ, srq.handle.Number()})
 		defer lockCQs(c.CQ)()
 		srq.handle.Attach()
 	}
@@ -185,9 +184,9 @@ func (srq *SRQ) Close() error { return srq.object.close() }
 func (srq *SRQ) shutQueues() { srq.receiver.lock.Retire() }
 
 func (srq *SRQ) destroy() error {
-	d := srq.object.dev
-	d.numbers.Lock()
-	defer d.numbers.Unlock()
+	if srq.cq != nil {
+		defer srq.object.dev.numbers.leave(queueNumber{rankSRQ, srq.handle.Number()})()
+	}
 	err := srq.receiver.lock.ShutAfter(func() error { return destroyed(srq.handle.Destroy()) })
 	if err != nil {
 		return err

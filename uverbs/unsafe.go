@@ -12,12 +12,11 @@ func rawCompletions(cs []Completion) []driver.Completion {
 	return lendAs[driver.Completion](cs)
 }
 
-// lend hides s from escape analysis, which assumes that a method of an
+// lendAs hides s from escape analysis, which assumes that a method of an
 // interface keeps its arguments and so would move every caller's buffer to the
 // heap. The result is a real pointer again before any call, so it follows a
 // stack that moves. It may only be passed to a provider, which keeps nothing.
-func lend(p []byte) []byte { return lendAs[byte](p) }
-
+//
 //go:nocheckptr
 func lendAs[To, From any](s []From) []To {
 	header := struct {

@@ -50,6 +50,7 @@ const (
 	HasInvalidated                             // Imm is the key that was invalidated
 	ChecksumOK                                 // of a raw packet's IP and TCP or UDP headers
 	HasHeaderRoom                              // a UD receive: Len counts 40 bytes before the payload
+	Unsolicited                                // a write with immediate data that used up no receive
 )
 
 // A Completion is the end of a request. A failed one has ID, QP, Op, Status,

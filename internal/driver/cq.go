@@ -14,6 +14,12 @@ type CQSpec struct {
 	// provider makes itself, as when it flushes in software, since the device
 	// raises no event for those. It may be called under any lock of uverbs.
 	Wake func()
+
+	// Poll calls Failed with each completion that is not a success.
+	Failed func(Completion)
+	// Poll calls Scatter with data that came inside a completion, to have it copied to
+	// registered memory. That fails if the memory is no longer registered.
+	Scatter func(to SGE, data []byte) (ok bool)
 }
 
 // A CQ is a completion queue.
@@ -33,6 +39,9 @@ type CQ interface {
 	// cs may lie on the caller's stack, hidden from escape analysis. Poll must
 	// not keep it, or show it to another goroutine.
 	Poll(cs []Completion) (int, error)
+
+	// Waiting counts the entries that Poll would find.
+	Waiting() int
 
 	// Arm asks for one event at the next completion, or at the next
 	// solicited or failed one. uverbs polls again afterwards.

@@ -122,6 +122,9 @@ type Info struct {
 	// region for its virtual address. It never gets such a region with another.
 	OnDemandNeedsAddress bool
 
+	// RefusesPostsInError says that the device is not known to flush what is posted after a QP has failed.
+	RefusesPostsInError bool
+
 	// PinnedRings says that rings count toward the memlock limit.
 	PinnedRings bool
 }

@@ -35,4 +35,6 @@ const (
 	FeatureTSO
 	FeatureChecksum
 	FeatureFlowSteering
+	FeatureScatterToCQE
+	FeatureUnsolicitedWrites
 )

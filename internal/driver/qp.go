@@ -30,6 +30,9 @@ type QPSpec struct {
 
 	DCKey        uint64 // of a DCTarget
 	MaxTSOHeader int    // of a RawPacket QP; zero for no segmentation
+
+	// Package uverbs documents these.
+	OwnDoorbell, ScatterToCQE, UnsolicitedWrites bool
 }
 
 // QPCap holds the sizes of a QP's queues. A queue that the type or an SRQ rules
@@ -74,8 +77,8 @@ type QP interface {
 	// Attach lets the QP's CQs find it, and Detach ends that. Both run
 	// under the locks of those CQs. Attach follows creation, or for a DC
 	// target the move to RTR. Detach follows Destroy, if Attach was called.
-	// No QP or SRQ of the device gets a number between a Destroy and its
-	// Detach, so a reused number is never known twice.
+	// A QP or SRQ that gets the number of a destroyed one is attached only
+	// after that one's Detach, so a number is never known twice.
 	Attach()
 	Detach()
 
@@ -87,6 +90,6 @@ type QP interface {
 	// asks before it ends an open batch, so that a refusal leaves the QP usable.
 	Busy() error
 
-	// Release frees everything but what [SendQueue.Free] frees.
+	// Release frees everything but what [SendQueue.Freer] frees.
 	Release()
 }

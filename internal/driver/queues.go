@@ -9,18 +9,12 @@ package driver
 // they may point into the caller's stack.
 //
 // A QP can be closed while a batch is open. Every method but Commit may then
-// still be called, until Free, even after the device was released.
+// still be called, until its memory is freed, even after the device was released.
 type SendQueue interface {
 	// Address sets the destination of the requests that follow.
 	Address(Dest)
 
-	// Transfer adds an OpSend, OpWrite or OpRead of one buffer.
-	Transfer(id uint64, op Op, flags Flags, local SGE, remote Target) error
-
-	// Inline adds an OpSend or OpWrite that carries data, which is not empty.
-	Inline(id uint64, op Op, flags Flags, data []byte, remote Target) error
-
-	// Post adds any request.
+	// Post adds a request.
 	Post(*Request) error
 
 	// Commit rings the doorbell once, or not at all for an empty batch. It may
@@ -30,9 +24,7 @@ type SendQueue interface {
 	// Abort forgets the batch.
 	Abort()
 
-	// Outstanding counts the committed requests whose slots are not yet
-	// free. It runs under no lock.
-	Outstanding() int
+	Counter
 
 	// Mark is called with no batch open and the QP in the error state. If
 	// the newest outstanding request is unsignalled, it commits an
@@ -40,8 +32,9 @@ type SendQueue interface {
 	// no room it does nothing, and is called again later.
 	Mark() error
 
-	// Free frees the memory that an open batch writes to. It comes last.
-	Free()
+	// Freer returns the function that frees what an open batch writes to. That is
+	// called last, perhaps by the garbage collector, so it must not refer to the queue.
+	Freer() func()
 }
 
 // A RecvQueue takes receives, which the device sees at once. No SGE is empty,
@@ -51,8 +44,14 @@ type RecvQueue interface {
 	PostList(id uint64, bufs []SGE) error
 	PostMany([]Receive) error
 
-	// Outstanding counts the receives that were not yet polled. It runs
-	// under no lock.
+	Counter
+}
+
+// A Counter is a queue that counts its requests. Its methods run under no lock.
+type Counter interface {
+	// Posted counts those that the device was given, since the queue was made or reset.
+	Posted() uint64
+	// Outstanding counts those of them whose slots are not yet free.
 	Outstanding() int
 }
 

@@ -26,6 +26,9 @@ const (
 	OpMarker
 )
 
+// IsSend reports whether the operation is one of the three that fill a receive of the peer, and name no memory of it.
+func (o Op) IsSend() bool { return o <= OpSendInvalidate }
+
 // Flags change how a request is done.
 type Flags uint8
 

@@ -1,10 +1,15 @@
 package driver
 
+import "github.com/goverbs/goverbs/internal/latch"
+
 // An SRQSpec describes a shared receive queue.
 type SRQSpec struct {
 	PD            PD
 	Depth, MaxSGE int
 	Cookie        Cookie
+
+	// Lock is that of the RecvQueue. A provider that posts again from within Poll takes it.
+	Lock *latch.Lock
 
 	// Both are nil, except for an SRQ of an XRC domain.
 	XRCD XRCD

@@ -3,6 +3,8 @@ package llq
 import (
 	"unsafe"
 
+	"github.com/goverbs/goverbs/internal/inline"
+
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/mmio"
@@ -26,6 +28,7 @@ const (
 	destQPShift   = 8 * unsafe.Offsetof(abi.EFATXMetaDesc{}.DestQPNum)
 	countShift    = 8 * unsafe.Offsetof(abi.EFATXMetaDesc{}.Length)
 	handleShift   = 8 * (unsafe.Offsetof(abi.EFATXMetaDesc{}.AH) % 8)
+	immShift      = 8 * (unsafe.Offsetof(abi.EFATXMetaDesc{}.ImmediateData) % 8)
 	keyShift      = 8 * unsafe.Offsetof(abi.EFATXBufDesc{}.LKey) // as in a remote buffer
 )
 
@@ -34,10 +37,6 @@ type Head uint64
 
 // The parts of a head.
 const (
-	HeadSend        = headWhole | abi.EFASend<<control1Shift
-	HeadRead        = headWhole | abi.EFARDMARead<<control1Shift
-	HeadWrite       = headWhole | abi.EFARDMAWrite<<control1Shift
-	HeadImm    Head = abi.EFATXMetaDescHasImmMask << control1Shift
 	HeadInline Head = abi.EFATXMetaDescInlineMsgMask << control1Shift
 	HeadCount  Head = 1 << countShift // times the number of buffers, or of inline bytes
 
@@ -50,13 +49,45 @@ const (
 // Fields returns the descriptor field by field.
 func (d *Descriptor) Fields() *abi.EFATXWQE { return (*abi.EFATXWQE)(unsafe.Pointer(d)) }
 
-// SetPayload fills the second half of the descriptor of an OpSend, OpRead or OpWrite of one buffer.
+// SetPayload fills the second half of the descriptor of a request of one buffer.
 func (d *Descriptor) SetPayload(op driver.Op, local driver.SGE, remote driver.Target) {
-	own := uint64(local.Len) | uint64(local.Key&abi.EFATXBufDescLKeyMask)<<keyShift
-	if op == driver.OpSend {
-		d[payloadWord], d[payloadWord+1], d[payloadWord+2], d[payloadWord+3] = own, local.Addr, 0, 0
-		return
-	}
-	d[payloadWord], d[payloadWord+1] = uint64(local.Len)|uint64(remote.Key)<<keyShift, remote.Addr
-	d[payloadWord+2], d[payloadWord+3] = own, local.Addr
+	inline.Leaf(func() {
+		if op.IsSend() {
+			d.SetBuffer(0, local)
+			d.SetBuffer(1, driver.SGE{})
+		} else {
+			d[payloadWord], d[payloadWord+1] = uint64(local.Len)|uint64(remote.Key)<<keyShift, remote.Addr
+			d.SetBuffer(1, local)
+		}
+	})
+}
+
+// SetBuffer fills the first or the second place for a buffer.
+func (d *Descriptor) SetBuffer(i uintptr, b driver.SGE) {
+	d[payloadWord+2*i], d[payloadWord+2*i+1] = uint64(b.Len)|uint64(b.Key&abi.EFATXBufDescLKeyMask)<<keyShift, b.Addr
+}
+
+// SetInline fills the second half with data that fits it.
+func (d *Descriptor) SetInline(data []byte) {
+	inline.Leaf(func() {
+		room := (*[abi.EFATXDescInlineMaxSize]byte)(unsafe.Pointer(&d[payloadWord]))
+		*room = [len(room)]byte{}
+		if last := len(data) - 8; uint(last) <= 8 { // Two moves that may overlap spare a call.
+			*(*[8]byte)(room[:]), *(*[8]byte)(room[last:]) = [8]byte(data), [8]byte(data[last:])
+		} else {
+			copy(room[:], data)
+		}
+	})
+}
+
+// operations has a byte for each operation, with its bits of the first control byte. Unlike an array, the compiler
+// looks a constant up itself.
+const operations = abi.EFASend<<(8*driver.OpSend) |
+	(abi.EFASend|abi.EFATXMetaDescHasImmMask)<<(8*driver.OpSendImm) |
+	abi.EFARDMAWrite<<(8*driver.OpWrite) |
+	(abi.EFARDMAWrite|abi.EFATXMetaDescHasImmMask)<<(8*driver.OpWriteImm) |
+	abi.EFARDMARead<<(8*driver.OpRead)
+
+func headOf(op driver.Op) Head {
+	return headWhole | Head(uint8(uint64(operations)>>(op*8&63)))<<control1Shift
 }

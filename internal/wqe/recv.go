@@ -11,36 +11,45 @@ import (
 // A RecvLane is a receive queue whose WQEs the device takes in order. Requests
 // are numbered from zero. The zero value never has room.
 //
-// It keeps less than a driver.Ledger does, since each store that is still under
+// It keeps less than a queue.Ledger does, since each store that is still under
 // way holds up the next taking of the queue's lock.
 type RecvLane struct {
-	Ring   Ring
-	Size   uint32  // of a WQE
-	Record *uint32 // the doorbell
-
-	ids             []uint64
-	mask, depth     uint64
 	posted, retired latch.Counter
+	ids             *uint64 // one for each WQE
+	mask, depth     uint32
+	Record          *uint32 // the doorbell
+	Ring            Ring
+	Size            uint32 // of a WQE
 }
 
-// A Receiver is a receive queue that has a lane.
-type Receiver interface{ Lane() *RecvLane }
+// A Receiver is a receive queue that works through a lane.
+type Receiver interface {
+	// StageWQEs is as that of a [Sender].
+	StageWQEs(*RecvLane)
+}
 
 // Init makes the lane take depth requests, in WQEs of a size that fill memory.
 func (l *RecvLane) Init(memory []byte, size, depth int) {
-	l.Ring, l.Size, l.ids = RingOf(memory), uint32(size), make([]uint64, len(memory)/size)
-	l.mask, l.depth = uint64(len(l.ids)-1), uint64(depth)
+	count := len(memory) / size
+	l.Ring, l.Size, l.ids = RingOf(memory), uint32(size), &make([]uint64, count)[0]
+	l.mask, l.depth = uint32(count-1), uint32(depth)
+}
+
+// MoveTo makes another lane what this one is, before its first request.
+func (l *RecvLane) MoveTo(to *RecvLane) {
+	to.ids, to.mask, to.depth = l.ids, l.mask, l.depth
+	to.Record, to.Ring, to.Size = l.Record, l.Ring, l.Size
 }
 
 // Next returns the number of the next request, and how many slots are free.
 func (l *RecvLane) Next() (n, room uint64) {
 	n = l.posted.Load()
-	return n, l.depth - (n - l.retired.Load())
+	return n, uint64(l.depth) - (n - l.retired.Load())
 }
 
 // ID returns where the id of request n is kept.
 func (l *RecvLane) ID(n uint64) *uint64 {
-	return (*uint64)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(l.ids)), n&l.mask*8))
+	return (*uint64)(unsafe.Add(unsafe.Pointer(l.ids), uintptr(uint32(n)&l.mask)*8))
 }
 
 // Offset returns that of the WQE of request n.
@@ -65,9 +74,12 @@ func (l *RecvLane) Publish(next uint64) {
 	mmio.Publish(l.Record, Counter(uint32(next)))
 }
 
+// Oldest returns the number of the request that Retire would free.
+func (l *RecvLane) Oldest() uint64 { return l.retired.Load() }
+
 // Retire frees the oldest request's slot. It returns false if there is none.
 func (l *RecvLane) Retire() (id uint64, ok bool) {
-	n := l.retired.Load()
+	n := l.retired.Peek()
 	if n == l.posted.Load() {
 		return 0, false
 	}
@@ -75,6 +87,9 @@ func (l *RecvLane) Retire() (id uint64, ok bool) {
 	l.retired.Store(n + 1)
 	return id, true
 }
+
+// Posted counts the requests that were handed over.
+func (l *RecvLane) Posted() uint64 { return l.posted.Load() }
 
 // Outstanding counts the requests that were not retired.
 func (l *RecvLane) Outstanding() int {

@@ -3,7 +3,8 @@
 // It stands apart from the provider so that package uverbs can inline the
 // commonest requests. On a [SendLane] or a [RecvLane], a request is checked and
 // written in one function, which takes half the time of checking it in one and
-// calling another through an interface.
+// calling another through an interface. Methods are cut to the compiler's budget
+// for inlining; uverbs/fastpath.go explains the function literals.
 package wqe
 
 import (

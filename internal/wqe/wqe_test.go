@@ -2,6 +2,7 @@ package wqe
 
 import (
 	"slices"
+	"sync"
 	"testing"
 	"unsafe"
 
@@ -9,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
+	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
 // memory is aligned, and holds leftovers.
@@ -21,67 +24,92 @@ func memory(blocks int) []byte {
 }
 
 func newSendLane(depth int) *SendLane {
-	l := &SendLane{Ring: RingOf(memory(4))}
-	l.Ledger.Init(depth)
-	l.Prepare(0xabcdef)
+	l := &SendLane{Ring: RingOf(memory(4)), Record: new(uint32)}
+	l.Init(depth)
+	l.SetNumber(0xabcdef)
 	return l
 }
 
-func TestTheLaneWritesWhatSetControlDoes(t *testing.T) {
-	for op, segments := range map[driver.Op]uint32{driver.OpSend: 2, driver.OpWrite: 3, driver.OpRead: 3} {
-		for flags := range laneFlags + 1 {
-			for _, position := range []uint32{0, 0x1234, 0xffff, 0x10001} {
-				var want Segment
-				want.SetControl(position, op, flags, 0xabcdef, segments)
-				require.Equal(t, want, newSendLane(1).Start(position, op, flags)[0])
-			}
+func TestControlWordsMatchTheGeneratedFields(t *testing.T) {
+	for flags := range driver.Fence << 1 {
+		want := abi.Mlx5WQECtrlSeg{
+			OpmodIdxOpcode: abi.ToBE32(abi.Mlx5OpcodeRDMAWriteImm), QPNDS: abi.ToBE32(0xabcdef<<8 | 3), GeneralID: abi.ToBE32(0x01020304),
 		}
+		if flags&driver.Unsignaled == 0 {
+			want.FmCeSe |= abi.Mlx5WQECtrlCQUpdate
+		}
+		if flags&driver.Solicited != 0 {
+			want.FmCeSe |= abi.Mlx5WQECtrlSolicited
+		}
+		if flags&driver.Fence != 0 {
+			want.FmCeSe |= abi.Mlx5FenceModeSmallAndFence
+		}
+		l := newSendLane(1)
+		l.Short(1, driver.OpWriteImm, flags, 0x01020304, driver.SGE{}, driver.Target{})
+		require.Equal(t, want, *l.Ring.Segment(0).Control())
 	}
 }
 
-func TestInlineDataStaysInItsBlock(t *testing.T) {
+func TestInlineDataIsAllThatIsWritten(t *testing.T) {
 	data := []byte("0123456789abcdefghijklmnopqrstuvwxyzABCDEFGH")
-	for op, header := range map[driver.Op]int{driver.OpSend: SegmentSize + 4, driver.OpWrite: 2*SegmentSize + 4} {
-		require.Equal(t, BlockSize-header, InlineRoom(op))
-		for size := 1; size <= InlineRoom(op); size++ {
-			l := newSendLane(1)
-			block := l.Start(3, op, 0)
-			block.Widen(size)
-			room := block.Body(op, driver.Target{}).Inline(size)
-			want := slices.Clone(l.Ring.Bytes())
-			if room.FillShort(data[:size]) {
-				copy(want[3*BlockSize+header:], data[:size])
-			}
-			require.Equal(t, want, l.Ring.Bytes(), "%d bytes", size)
-			require.EqualValues(t, (header+size+SegmentSize-1)/SegmentSize, block[0].Segments())
-		}
+	for size := 1; size <= len(data); size++ {
+		l := newSendLane(1)
+		want := slices.Clone(l.Ring.Bytes())
+		copy(want[SegmentSize:], append([]byte{0x80, 0, 0, byte(size)}, data[:size]...))
+		end := l.PutInline(l.Body(), data[:size])
+		require.Equal(t, want, l.Ring.Bytes(), "%d bytes", size)
+		require.EqualValues(t, SegmentSize+(4+size+SegmentSize-1)/SegmentSize*SegmentSize, end)
 	}
 }
 
-func TestTheLaneLeavesTheLastSlot(t *testing.T) {
+func TestTheLaneLeavesTheLastSlotToASignalledRequest(t *testing.T) {
 	l := newSendLane(3)
-	require.False(t, l.Takes(0), "before Open")
-	l.Open()
-	assert.False(t, l.Takes(driver.Checksum))
-	for l.Takes(driver.Unsignaled) {
-		l.Add(1, driver.OpSend, driver.Unsignaled, 1)
+	require.False(t, l.Open(), "before Admits")
+	for l.Open() || l.Admits(driver.Unsignaled) {
+		l.Add(queue.Entry{Flags: driver.Unsignaled})
 	}
-	require.Equal(t, uint64(1), l.Ledger.Room())
-	l.Add(2, driver.OpSend, 0, 1)
-	l.Open()
-	require.False(t, l.Takes(0), "when full")
+	require.Equal(t, uint64(1), l.Room())
+	require.True(t, l.Admits(0))
+	l.Add(queue.Entry{})
+	require.False(t, l.Open() || l.Admits(0), "when full")
 
-	l.Ledger.Publish()
-	l.Ledger.Retire(2)
-	l.Open()
-	require.True(t, l.Takes(0))
+	l.Publish()
+	l.Retire(2)
+	require.True(t, l.Admits(0) && l.Open())
 	l.Close()
-	assert.False(t, l.Takes(0))
+	assert.False(t, l.Open())
+}
+
+func TestASharedRegisterIsRungInTurn(t *testing.T) {
+	var register Register
+	halves := memory(2)
+	register.InitBlueFlame(halves, true)
+	var posters sync.WaitGroup
+	for number := range uint32(4) {
+		l := newSendLane(1)
+		l.Register = &register
+		l.SetNumber(number)
+		posters.Go(func() {
+			for range 20_000 {
+				l.Short(1, driver.OpSend, 0, 0, driver.SGE{Addr: uint64(number)}, driver.Target{})
+				l.Commit()
+				l.Pass(l.Next() - 1)
+				ticket := register.lock.Lock()
+				entry := *RingOf(halves).Block(0)
+				register.lock.Unlock(ticket)
+				if buffer, _ := entry[1].Buffer(); buffer.Addr != uint64(entry[0].Control().QPNDS.Get()>>8) {
+					t.Errorf("the register holds a mixture: %x", entry)
+					return
+				}
+			}
+		})
+	}
+	posters.Wait()
+	assert.Zero(t, register.turn, "after an even number of doorbells")
 }
 
 func TestZeroLanesTakeNothing(t *testing.T) {
-	assert.False(t, new(SendLane).Takes(0))
-	assert.False(t, new(SendLane).Single())
+	assert.False(t, new(SendLane).Open() || new(SendLane).Admits(0))
 	_, room := new(RecvLane).Next()
 	assert.Zero(t, room)
 }

@@ -1,10 +1,10 @@
 package efa
 
 import (
-	"math"
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/mmio"
@@ -27,15 +27,12 @@ type completionQueue struct {
 	doorbell *uint32
 	events   atomic.Uint32
 
-	queues []*workQueue // indexed by place
-	qpMask uint32
+	queues queue.Directory[workQueue] // by source
 	budget budget
-
-	lastSource source
-	last       *workQueue
+	failed func(driver.Completion)
 
 	kernel.CQ
-	memory mapper
+	memory queue.Mappings
 }
 
 type subCQ struct {
@@ -66,8 +63,8 @@ func (d *device) CreateCQ(spec driver.CQSpec) (driver.CQ, error) {
 	}
 	cq := &completionQueue{
 		subs: make([]subCQ, cmd.NumSubCQs), stride: cmd.CQEntrySize / shortEntrySize,
-		qpMask: ceilPowerOfTwo(uint32(min(d.Description.MaxQPs, math.MaxUint16))) - 1,
-		CQ:     created, memory: mapper{kernel: d.Kernel},
+		failed: spec.Failed,
+		CQ:     created, memory: queue.Mappings{Kernel: d.Kernel},
 	}
 	cq.budget.init(depth, ring)
 	if err := cq.mapRings(ring, &resp); err != nil {
@@ -80,12 +77,12 @@ func (d *device) CreateCQ(spec driver.CQSpec) (driver.CQ, error) {
 
 func (cq *completionQueue) mapRings(ring uint32, resp *abi.EFACreateCQResp) error {
 	each := ring * cq.stride
-	entries := mapArray[abi.EFARXCDesc](&cq.memory, "completion ring", resp.QMmapKey, 0, each*uint32(len(cq.subs)), kernel.Readable)
+	entries := queue.Map[abi.EFARXCDesc](&cq.memory, "completion ring", resp.QMmapKey, 0, each*uint32(len(cq.subs)), kernel.Readable)
 	if resp.CompMask&abi.EFACreateCQRespDBOff != 0 {
-		cq.doorbell = cq.memory.doorbell(resp.DBMmapKey, resp.DBOff)
+		cq.doorbell = cq.memory.Doorbell(resp.DBMmapKey, resp.DBOff)
 	}
-	if cq.memory.err != nil {
-		return cq.memory.err
+	if cq.memory.Err != nil {
+		return cq.memory.Err
 	}
 	cq.divide(entries)
 	return nil
@@ -97,38 +94,33 @@ func (cq *completionQueue) divide(entries []abi.EFARXCDesc) {
 	for i := range cq.subs {
 		cq.subs[i] = subCQ{entries: entries[i*each:][:each], following: &cq.subs[(i+1)%len(cq.subs)]}
 	}
-	cq.first, cq.lastSource = &cq.subs[0], noSource
+	cq.first = &cq.subs[0]
 }
 
-// place is where queues has a work queue. Only the low bits of a QP number are an index.
-func (cq *completionQueue) place(qp uint32, kind uint8) int {
-	const kinds = abi.EFACDescCommonQTypeMask>>queueKindShift + 1
-	return int(qp&cq.qpMask)*kinds + int(kind)
-}
+// sourceOf numbers a work queue, in sequence with those of the QPs beside it.
+func sourceOf(qp uint32, kind uint8) uint32 { return qp<<2 | uint32(kind) }
 
 func (cq *completionQueue) attach(q *workQueue, qp uint32, kind uint8) {
-	if q.requests == nil {
-		return
+	if q.requests != nil {
+		cq.budget.join(q)
+		cq.queues.Add(sourceOf(qp, kind), *q)
 	}
-	place := cq.place(qp, kind)
-	if missing := place + 1 - len(cq.queues); missing > 0 {
-		cq.queues = append(cq.queues, make([]*workQueue, missing)...)
-	}
-	q.qp, cq.queues[place] = qp, q
-	cq.lastSource, cq.last = noSource, nil
-	cq.budget.join(q)
 }
 
-func (cq *completionQueue) detach(q *workQueue, kind uint8) {
-	if q.requests == nil {
-		return
+func (cq *completionQueue) detach(q *workQueue, qp uint32, kind uint8) {
+	if q.requests != nil {
+		cq.queues.Remove(sourceOf(qp, kind))
+		cq.budget.leave(q)
 	}
-	// A new QP may have been given the place since this one was destroyed.
-	if place := cq.place(q.qp, kind); cq.queues[place] == q {
-		cq.queues[place] = nil
+}
+
+func (cq *completionQueue) Waiting() (n int) {
+	for _, sub := range cq.subs { // a copy
+		for ; sub.written(loadHead(sub.entry())) && n <= len(cq.subs)*len(sub.entries); sub.next += cq.stride {
+			n++
+		}
 	}
-	cq.lastSource, cq.last = noSource, nil
-	cq.budget.leave(q)
+	return n
 }
 
 func (cq *completionQueue) ringDoorbell(arm uint32) {
@@ -151,4 +143,4 @@ func (cq *completionQueue) Notified() { cq.events.Add(1) }
 
 func (cq *completionQueue) Depth() int { return cq.budget.depth }
 
-func (cq *completionQueue) Release() { cq.memory.unmap() }
+func (cq *completionQueue) Release() { cq.memory.Unmap() }

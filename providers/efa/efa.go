@@ -79,15 +79,17 @@ func (d *device) narrow(info *driver.Info, mtu int) {
 	info.MaxInline = min(int(d.context.InlineBufSize), abi.EFATXDescInlineMaxSize)
 	info.MaxSendSize, info.MaxQPNumber = mtu, math.MaxUint16
 	info.MaxRDMASize = int(min(d.limits.MaxRDMASize, math.MaxInt32))
-	info.PinnedRings = false // The kernel allocates them.
+	info.RefusesPostsInError = true // libefa refuses them, so no program has shown what a device does with them.
+	info.PinnedRings = false        // The kernel allocates them.
 	info.Features = driver.FeatureUD | driver.FeatureSRD
 	if d.Kernel.CanRegisterDMABuf() {
 		info.Features |= driver.FeatureDMABuf
 	}
 	for capability, feature := range map[uint32]driver.Features{
-		abi.EFAQueryDeviceCapsRDMARead:        driver.FeatureRead,
-		abi.EFAQueryDeviceCapsRDMAWrite:       driver.FeatureWrite,
-		abi.EFAQueryDeviceCapsCQNotifications: driver.FeatureCQEvents,
+		abi.EFAQueryDeviceCapsRDMARead:             driver.FeatureRead,
+		abi.EFAQueryDeviceCapsRDMAWrite:            driver.FeatureWrite,
+		abi.EFAQueryDeviceCapsUnsolicitedWriteRecv: driver.FeatureUnsolicitedWrites,
+		abi.EFAQueryDeviceCapsCQNotifications:      driver.FeatureCQEvents,
 	} {
 		if d.has(capability) {
 			info.Features |= feature

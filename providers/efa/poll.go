@@ -2,6 +2,7 @@ package efa
 
 import (
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/inline"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
@@ -29,28 +30,31 @@ func (cq *completionQueue) Poll(cs []driver.Completion) (int, error) {
 		}
 		sub.next += cq.stride
 
-		source := sourceOf(uint32(e.Common.QPNum), head.flags())
-		if source != cq.lastSource && !cq.turnTo(source) {
-			return cq.corrupt(n)
-		}
-		q := cq.last
-		r, ok := q.requests.Find(head.requestID())
-		if !ok {
-			return cq.corrupt(n)
-		}
+		kind := head.flags() & abi.EFACDescCommonQTypeMask >> queueKindShift
+		q := cq.queues.Find(sourceOf(uint32(e.Common.QPNum), kind))
 		c := &cs[n]
+		if head.flags()&abi.EFACDescCommonUnsolicitedMask != 0 && kind == abi.EFARecvQueue && q != nil && q.unsolicited {
+			cq.describeUnsolicited(c, e, head)
+			n++
+			continue
+		}
+		if q == nil || !q.requests.Holds(head.requestID()) {
+			return cq.corrupt(n)
+		}
+		r := q.requests.At(head.requestID())
 		*c = driver.Completion{}
-		c.ID, c.QP, c.Op = r.ID, q.qp, r.Op()
+		c.ID, c.QP, c.Op = r.ID, uint32(e.Common.QPNum), r.Op
 		switch {
 		case head.status() != abi.EFACompStatusOk:
-			fail(c, head.status())
-		case source.kind() == abi.EFASendQueue:
-			c.Len = r.Len()
+			cq.fail(c, head.status())
+		case kind == abi.EFASendQueue:
+			c.Len = r.Len
 		default:
 			cq.describeReceive(c, e, head.flags(), q.recvFlags)
 		}
-		// This comes last, because it lets a new request overwrite both r and e.
-		q.requests.Retire(r, head.requestID())
+
+		// This comes last, because it lets a new request overwrite e.
+		q.requests.Retire(head.requestID())
 		if q.budget != nil {
 			q.budget.refund(1)
 		}
@@ -61,6 +65,22 @@ func (cq *completionQueue) Poll(cs []driver.Completion) (int, error) {
 	}
 	cq.consume(n)
 	return n, nil
+}
+
+// describeUnsolicited takes the entry of a write with immediate data that has used up no receive.
+func (cq *completionQueue) describeUnsolicited(c *driver.Completion, e *abi.EFARXCDesc, head entryHead) {
+	*c = driver.Completion{QP: uint32(e.Common.QPNum), Op: driver.OpRecvWriteImm}
+	if head.status() == abi.EFACompStatusOk {
+		cq.describeReceive(c, e, head.flags(), driver.Unsolicited)
+		return
+	}
+	c.Flags = driver.Unsolicited
+	cq.fail(c, head.status())
+}
+
+func (cq *completionQueue) fail(c *driver.Completion, status uint8) {
+	fail(c, status)
+	cq.failed(*c)
 }
 
 // corrupt ends a poll that has n completions at an entry that matches no request.
@@ -81,36 +101,16 @@ func (s *subCQ) written(head entryHead) bool {
 	return (head.flags()&abi.EFACDescCommonPhaseMask != 0) == (s.next&uint32(len(s.entries)) == 0)
 }
 
-// A source is a QP's number above the flags of an entry that tell its queue.
-type source uint32
-
-// noSource matches no entry.
-const noSource = ^source(0)
-
-func sourceOf(qp uint32, flags uint8) source {
-	return source(qp<<8 | uint32(flags&(abi.EFACDescCommonQTypeMask|abi.EFACDescCommonUnsolicitedMask)))
-}
-
-func (s source) kind() uint8 { return uint8(s) >> queueKindShift }
-
-// turnTo makes s the last source, if it has a queue. Completions come in runs.
-func (cq *completionQueue) turnTo(s source) bool {
-	qp := uint32(s >> 8)
-	place := cq.place(qp, s.kind())
-	if s&abi.EFACDescCommonUnsolicitedMask != 0 || place >= len(cq.queues) || cq.queues[place] == nil || cq.queues[place].qp != qp {
-		return false
-	}
-	cq.lastSource, cq.last = s, cq.queues[place]
-	return true
-}
-
+// describeReceive has a function literal so that the compiler inlines it.
 func (cq *completionQueue) describeReceive(c *driver.Completion, e *abi.EFARXCDesc, flags uint8, always driver.CompletionFlags) {
-	c.Len, c.SourceQP, c.SourceLID, c.Flags = uint32(e.Length), uint32(e.SrcQPNum), e.AH, always
-	if flags&abi.EFACDescCommonHasImmMask != 0 {
-		c.Imm, c.Flags = e.Imm, always|driver.HasImm
-	}
-	if flags&abi.EFACDescCommonOpTypeMask == abi.EFARDMAWrite<<operationShift && cq.stride > 1 {
-		c.Op = driver.OpRecvWriteImm
-		c.Len |= uint32(asLongEntry(e).U.RDMAWrite().LengthHi) << 16
-	}
+	inline.Leaf(func() {
+		c.Len, c.SourceQP, c.SourceLID, c.Flags = uint32(e.Length), uint32(e.SrcQPNum), e.AH, always
+		if flags&abi.EFACDescCommonHasImmMask != 0 {
+			c.Imm, c.Flags = e.Imm, always|driver.HasImm
+		}
+		if flags&abi.EFACDescCommonOpTypeMask == abi.EFARDMAWrite<<operationShift && cq.stride > 1 {
+			c.Op = driver.OpRecvWriteImm
+			c.Len |= uint32(asLongEntry(e).U.RDMAWrite().LengthHi) << 16
+		}
+	})
 }

@@ -123,7 +123,7 @@ func TestACQCannotOverrun(t *testing.T) {
 	require.NoError(t, other.recv.Post(0, testBuffer))
 	require.NoError(t, r.recv.PostMany(make([]driver.Receive, 3)))
 	send := func() error {
-		require.NoError(t, other.send.Transfer(0, driver.OpSend, 0, testBuffer, testTarget))
+		require.NoError(t, other.send.transfer(0, driver.OpSend, 0, testBuffer, testTarget))
 		return other.send.Commit()
 	}
 	require.ErrorIs(t, r.recv.Post(0, testBuffer), driver.ErrQueueFull)
@@ -168,4 +168,16 @@ func FuzzPoll(f *testing.F) {
 			require.Len(t, open, r.send.Outstanding()+r.recv.Outstanding())
 		}
 	})
+}
+
+func TestAnUnsolicitedWriteUsesNoReceive(t *testing.T) {
+	r := newRig(t, 4, 4)
+	r.recv.unsolicited = true
+	require.NoError(t, r.recv.Post(9, testBuffer))
+	e := entry(abi.EFARecvQueue, 0)
+	e[3] |= abi.EFACDescCommonUnsolicitedMask | abi.EFACDescCommonHasImmMask | abi.EFARDMAWrite<<4
+	r.write(0, e)
+	c := r.poll(2)[0]
+	assert.True(t, c.ID == 0 && c.Op == driver.OpRecvWriteImm && c.Flags&driver.Unsolicited != 0, "%+v", c)
+	assert.Equal(t, 1, r.recv.Outstanding())
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/mmio"
@@ -21,7 +22,7 @@ type queuePair struct {
 	number         uint32
 	device         *device
 	sendCQ, recvCQ *completionQueue
-	memory         mapper
+	memory         queue.Mappings
 
 	// The device wants a buffer with a valid key even in an empty read, write or receive. Those
 	// name none of the bytes of anchor.
@@ -57,7 +58,7 @@ func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	qp := &queuePair{device: d, memory: mapper{kernel: d.Kernel}, anchor: new([8]byte)}
+	qp := &queuePair{device: d, memory: queue.Mappings{Kernel: d.Kernel}, anchor: new([8]byte)}
 	qp.sendCQ, _ = spec.SendCQ.(*completionQueue)
 	qp.recvCQ, _ = spec.RecvCQ.(*completionQueue)
 	if err := qp.registerAnchor(spec.PD); err != nil {
@@ -70,7 +71,7 @@ func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
 	}
 	qp.setUpSend(spec.Cap.MaxSendWR, g.send, &resp)
 	qp.setUpRecv(spec.Cap.MaxRecvWR, g.recv, &resp)
-	if err := qp.memory.err; err != nil {
+	if err := qp.memory.Err; err != nil {
 		_ = qp.Destroy() // Likewise.
 		qp.Release()
 		return nil, err
@@ -102,6 +103,9 @@ func (qp *queuePair) create(spec driver.QPSpec, g geometry) (resp abi.EFACreateQ
 		SQRingSize: g.send * sendDescriptorSize, RQRingSize: g.recv * recvDescriptorSize,
 		DriverQPType: abi.EFAQPDriverTypeSRD, // UD ignores it.
 	}
+	if spec.UnsolicitedWrites {
+		cmd.Flags, qp.recv.unsolicited = abi.EFACreateQPWithUnsolicitedWriteRecv, true
+	}
 	qp.QP, err = qp.device.Kernel.CreateQP(spec, kernel.Payload{In: kernel.Bytes(&cmd), Out: kernel.Bytes(&resp)})
 	qp.number = qp.Number()
 	return resp, err
@@ -114,17 +118,17 @@ func (qp *queuePair) setUpSend(depth, slots uint32, resp *abi.EFACreateQPResp) {
 		maxBatch = min(maxBatch, slots-1)
 	}
 	q := &qp.send
-	q.depth, q.maxBatch = depth, int(maxBatch)
-	q.ring = mapArray[mmio.Block](&qp.memory, "send ring", resp.LLQDescMmapKey, resp.LLQDescOffset, slots, kernel.Writable)
-	q.doorbell = qp.memory.doorbell(resp.SQDBMmapKey, resp.SQDBOffset)
+	q.depth, q.maxBatch = int(depth), int(maxBatch)
+	q.ring = queue.Map[mmio.Block](&qp.memory, "send ring", resp.LLQDescMmapKey, resp.LLQDescOffset, slots, kernel.Writable)
+	q.doorbell = qp.memory.Doorbell(resp.SQDBMmapKey, resp.SQDBOffset)
 }
 
 func (qp *queuePair) setUpRecv(depth, slots uint32, resp *abi.EFACreateQPResp) {
 	if depth == 0 {
 		return
 	}
-	ring := mapArray[abi.EFARXDesc](&qp.memory, "receive ring", resp.RQMmapKey, 0, slots, kernel.Writable)
-	qp.recv.setUp(depth, ring, qp.memory.doorbell(resp.RQDBMmapKey, resp.RQDBOffset))
+	ring := queue.Map[abi.EFARXDesc](&qp.memory, "receive ring", resp.RQMmapKey, 0, slots, kernel.Writable)
+	qp.recv.setUp(depth, ring, qp.memory.Doorbell(resp.RQDBMmapKey, resp.RQDBOffset))
 }
 
 // SendQueue is never nil: uverbs gives every UD or SRD QP a send depth.
@@ -151,14 +155,12 @@ func (qp *queuePair) Modify(attr *driver.QPAttr) error {
 func (qp *queuePair) Attach() {
 	qp.sendCQ.attach(&qp.send.workQueue, qp.number, abi.EFASendQueue)
 	qp.recvCQ.attach(&qp.recv.workQueue, qp.number, abi.EFARecvQueue)
-	if qp.send.budget == nil {
-		qp.send.AllowSingle()
-	}
+	qp.send.Budgeted = qp.send.budget != nil
 }
 
 func (qp *queuePair) Detach() {
-	qp.sendCQ.detach(&qp.send.workQueue, abi.EFASendQueue)
-	qp.recvCQ.detach(&qp.recv.workQueue, abi.EFARecvQueue)
+	qp.sendCQ.detach(&qp.send.workQueue, qp.number, abi.EFASendQueue)
+	qp.recvCQ.detach(&qp.recv.workQueue, qp.number, abi.EFARecvQueue)
 }
 
 func (qp *queuePair) Reset() {
@@ -179,4 +181,4 @@ func (qp *queuePair) Destroy() error {
 	return nil
 }
 
-func (qp *queuePair) Release() { qp.memory.unmap() }
+func (qp *queuePair) Release() { qp.memory.Unmap() }

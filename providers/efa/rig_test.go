@@ -35,7 +35,7 @@ type rig struct {
 }
 
 func newRig(tb testing.TB, depth, cqDepth uint32) *rig {
-	cq := &completionQueue{subs: make([]subCQ, testSubs), stride: 2, qpMask: 0xff, doorbell: new(uint32)}
+	cq := &completionQueue{subs: make([]subCQ, testSubs), stride: 2, doorbell: new(uint32), failed: func(driver.Completion) {}}
 	cq.budget.init(cqDepth, 2*cqDepth)
 	cq.divide(make([]abi.EFARXCDesc, testSubs*2*cqDepth*cq.stride))
 	return &rig{tb: tb, cq: cq, queuePair: newTestQP(cq, testQP, depth)}
@@ -43,7 +43,7 @@ func newRig(tb testing.TB, depth, cqDepth uint32) *rig {
 
 func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
 	qp := &queuePair{number: number, sendCQ: cq, recvCQ: cq}
-	qp.send = sendQueue{depth: depth, ring: make([]mmio.Block, ringSlots), doorbell: new(uint32), maxBatch: 16}
+	qp.send = sendQueue{depth: int(depth), ring: make([]mmio.Block, ringSlots), doorbell: new(uint32), maxBatch: 16}
 	qp.send.Stage(new(llq.Lane))
 	qp.send.Address(testDest)
 	qp.recv.setUp(depth, make([]abi.EFARXDesc, 2*ringSlots), new(uint32))
@@ -53,8 +53,8 @@ func newTestQP(cq *completionQueue, number, depth uint32) *queuePair {
 
 // read stages a read and returns the id that the device will know it by.
 func (r *rig) read(id uint64) uint16 {
-	d := r.send.Next()
-	require.NoError(r.tb, r.send.Transfer(id, driver.OpRead, 0, testBuffer, testTarget))
+	d := r.send.Staged()
+	require.NoError(r.tb, r.send.transfer(id, driver.OpRead, 0, testBuffer, testTarget))
 	return d.Fields().Meta.ReqID
 }
 
@@ -85,4 +85,14 @@ func (r *rig) poll(n int) []driver.Completion {
 	n, err := r.cq.Poll(cs)
 	require.NoError(r.tb, err)
 	return cs[:n]
+}
+
+// transfer posts a request of one buffer.
+func (q *sendQueue) transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
+	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Local: []driver.SGE{local}, Len: local.Len, Remote: remote})
+}
+
+// inline posts a request that carries its data.
+func (q *sendQueue) inline(id uint64, op driver.Op, data []byte, flags driver.Flags) error {
+	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Inline: data, Len: uint32(len(data))})
 }

@@ -44,7 +44,7 @@ func TestDescriptors(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 4, 4)
 			r.send.nothing = driver.SGE{Addr: 8, Key: 7}
-			*r.send.Next() = llq.Descriptor{1, 1, 1, 0, 1, 1, 1, 1} // left by an earlier request
+			*r.send.Staged() = llq.Descriptor{1, 1, 1, 0, 1, 1, 1, 1} // left by an earlier request
 			c.request.Remote, c.request.Imm = testTarget, 0x01020304
 			require.NoError(t, r.send.Post(&c.request))
 			r.commit()
@@ -58,7 +58,7 @@ func TestRefusedRequestsStageNothing(t *testing.T) {
 	r := newRig(t, 4, 4)
 	require.ErrorIs(t, r.send.Post(&driver.Request{Op: driver.OpFetchAdd}), errors.ErrUnsupported)
 	require.ErrorIs(t, r.send.Post(&driver.Request{Op: driver.OpWriteImm, Inline: []byte{1}}), errors.ErrUnsupported)
-	require.ErrorIs(t, r.send.Inline(1, driver.OpWrite, 0, []byte{1}, testTarget), errors.ErrUnsupported)
+	require.ErrorIs(t, r.send.inline(1, driver.OpWrite, []byte{1}, 0), errors.ErrUnsupported)
 	r.commit()
 	assert.Zero(t, *r.send.doorbell)
 	assert.Zero(t, r.send.Outstanding())
@@ -83,7 +83,7 @@ func TestIDsComeBackInAnyOrder(t *testing.T) {
 			batch = append(batch, flight{id, r.read(id)})
 		}
 		if len(flying)+len(batch) == depth {
-			require.ErrorIs(t, r.send.Transfer(0, driver.OpSend, 0, testBuffer, testTarget), driver.ErrQueueFull)
+			require.ErrorIs(t, r.send.transfer(0, driver.OpSend, 0, testBuffer, testTarget), driver.ErrQueueFull)
 		}
 		random.Shuffle(len(flying), func(i, j int) { flying[i], flying[j] = flying[j], flying[i] })
 		for range random.IntN(len(flying) + 1) {
@@ -115,8 +115,8 @@ func TestPostingAndPollingShareNoLock(t *testing.T) {
 	go func() {
 		defer close(posted)
 		for id := uint64(0); id < total; {
-			d := r.send.Next()
-			if r.send.Transfer(id, driver.OpSend, 0, testBuffer, testTarget) != nil {
+			d := r.send.Staged()
+			if r.send.transfer(id, driver.OpSend, 0, testBuffer, testTarget) != nil {
 				runtime.Gosched()
 				continue
 			}
@@ -142,8 +142,7 @@ func TestResetStartsTheRingsAgain(t *testing.T) {
 	require.NoError(t, r.recv.Post(2, testBuffer))
 	r.Reset()
 	assert.Zero(t, r.send.Outstanding()+r.recv.Outstanding())
-	_, found := r.send.Find(index)
-	assert.False(t, found)
+	assert.False(t, r.send.Holds(index))
 	r.read(3)
 	r.commit()
 	require.NoError(t, r.recv.Post(4, testBuffer))

@@ -6,6 +6,7 @@ import (
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
+	"github.com/goverbs/goverbs/internal/wqe"
 )
 
 // The packed fields of an address vector.
@@ -34,8 +35,10 @@ var deviceRates = [...]uint8{
 // An addressHandle holds the address vector that each of its requests carries.
 type addressHandle struct {
 	kernel.AH
-	vector abi.Mlx5AV
+	vector wqe.Vector
 }
+
+func (a *addressHandle) Vector() *wqe.Vector { return &a.vector }
 
 // CreateAH asks the kernel on InfiniBand too, where only its checks of the port
 // and the path are needed.
@@ -45,7 +48,9 @@ func (d *device) CreateAH(pd driver.PD, path driver.Path, link driver.LinkLayer)
 	if err != nil {
 		return nil, err
 	}
-	return &addressHandle{made, addressVector(path, link, resp.DMAC)}, nil
+	a := &addressHandle{AH: made}
+	*a.vector.Fields() = addressVector(path, link, resp.DMAC)
+	return a, nil
 }
 
 func addressVector(path driver.Path, link driver.LinkLayer, mac [6]byte) (v abi.Mlx5AV) {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/internal/wqe"
@@ -35,7 +36,7 @@ func newCQRing(depth int, stride uint32) (r cqRing, memory []byte, err error) {
 	if depth >= maxCQEntries {
 		return r, nil, tooLarge("depth", depth, maxCQEntries-1)
 	}
-	entries := powerOfTwo(depth + 1)
+	entries := queue.PowerOfTwo(depth + 1)
 	if memory, err = mapPages(entries * int(stride)); err != nil {
 		return r, nil, err
 	}
@@ -75,8 +76,11 @@ type cq struct {
 	keyOffset uintptr // where an entry has its key
 	timeMask  uint64  // zero without timestamps
 	ethernet  bool
-	senders   directory[sendQueue]
-	receivers directory[receiver]
+	senders   queue.Directory[*wqe.SendLane]
+	receivers queue.Directory[receiver]
+
+	failed  func(driver.Completion)
+	scatter func(driver.SGE, []byte) bool
 
 	kernel.CQ
 	device *device
@@ -88,7 +92,7 @@ type cq struct {
 func (d *device) CreateCQ(s driver.CQSpec) (driver.CQ, error) {
 	c := &cq{
 		device: d, keyOffset: cqeQPOffset, ethernet: d.ethernet(),
-		senders: newDirectory[sendQueue](), receivers: newDirectory[receiver](),
+		failed: s.Failed, scatter: s.Scatter,
 	}
 	if d.indexed() {
 		c.keyOffset = cqeIndexOffset
@@ -127,6 +131,19 @@ func (c *cq) create(s driver.CQSpec) (err error) {
 
 func (c *cq) Depth() int { return int(c.ring.entries) - 1 }
 
+func (c *cq) Waiting() int {
+	count, _ := c.unpolled()
+	return int(count)
+}
+
+func (c *cq) addReceiver(k key, r receiver) {
+	if r.shared != nil {
+		r.shared.firstCQ.CompareAndSwap(nil, c)
+		r.onFirstCQ = r.shared.firstCQ.Load() == c
+	}
+	c.receivers.Add(uint32(k), r)
+}
+
 // Arm tells the device how far we have polled, so that it raises the event at
 // once if an entry came since. The record goes first: the device falls back on
 // it, and would otherwise find the last request there. The barrier after the
@@ -157,7 +174,7 @@ func (c *cq) publish() {
 func (c *cq) keepUp() { c.record[recordConsumed] = uint32(abi.ToBE32(c.consumed & numberMask)) }
 
 func (c *cq) Resize(depth int) error {
-	if powerOfTwo(depth+1) == int(c.ring.entries) {
+	if queue.PowerOfTwo(depth+1) == int(c.ring.entries) {
 		return nil
 	}
 	if held, _ := c.unpolled(); int(held) > depth {
@@ -215,32 +232,4 @@ func (c *cq) moveEntries(next *cqRing) error {
 func (c *cq) Release() {
 	c.device.records.put(c.record)
 	kernel.Unmap(c.memory)
-}
-
-// A directory finds the queues that complete on a CQ. It remembers the last one,
-// because completions come in runs.
-type directory[T any] struct {
-	lastKey key
-	last    *T
-	all     map[key]*T
-}
-
-func newDirectory[T any]() directory[T] { return directory[T]{lastKey: noKey, all: map[key]*T{}} }
-
-// find returns nil for an unknown key.
-func (d *directory[T]) find(k key) *T {
-	if k != d.lastKey {
-		d.lastKey, d.last = k, d.all[k]
-	}
-	return d.last
-}
-
-func (d *directory[T]) add(k key, queue *T) {
-	d.all[k] = queue
-	d.lastKey, d.last = noKey, nil
-}
-
-func (d *directory[T]) remove(k key) {
-	delete(d.all, k)
-	d.lastKey, d.last = noKey, nil
 }

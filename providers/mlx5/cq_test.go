@@ -41,7 +41,7 @@ func TestReceiveFields(t *testing.T) {
 			{rc, abi.Mlx5CQERespWRImm, driver.Completion{Op: driver.OpRecvWriteImm, Imm: 0x01020304, Flags: driver.HasImm}},
 			{ud, abi.Mlx5CQERespSendImm, driver.Completion{Op: driver.OpRecv, Imm: 0x01020304, Flags: driver.HasImm | driver.HasGRH | driver.HasHeaderRoom}},
 		} {
-			require.NoError(t, c.qp.receiver.own.Post(9, local))
+			require.NoError(t, c.qp.recv.Post(9, local))
 			e := r.entryFor(c.qp, 0)
 			e.ByteCnt, e.Immediate, e.FlagsRQPN = abi.ToBE32(77), abi.ToBE32(0x01020304), abi.ToBE32(0x15abcdef)
 			e.SLID, e.MlPath, e.TimestampL = abi.ToBE16(0x4321), 0x83, 1
@@ -58,7 +58,7 @@ func TestTheServiceLevelOnEthernetIsTheVLANPriority(t *testing.T) {
 	r := newRig(t)
 	ud := r.qp(driver.UD)
 	for headers, level := range map[uint8]uint8{0x08: 0, 0x09: 5} {
-		require.NoError(t, ud.receiver.own.Post(9, local))
+		require.NoError(t, ud.recv.Post(9, local))
 		e := r.entryFor(ud, 0)
 		e.FlagsRQPN, e.SLID, e.MlPath = abi.ToBE32(overIPv4|7), abi.ToBE16(0xc123), 3
 		e.L4L3HdrType, e.VLANInfo = headers, abi.ToBE16(5<<13|300)
@@ -77,7 +77,7 @@ func TestFailures(t *testing.T) {
 			0x15: driver.StatusRetriesExceeded, 0x22: driver.StatusRemoteAborted, 0x00: driver.StatusGeneral,
 		} {
 			write(t, qp.send, 1, driver.Unsignaled)
-			require.NoError(t, errors.Join(qp.send.Commit(), qp.receiver.own.Post(2, local)))
+			require.NoError(t, errors.Join(qp.send.Commit(), qp.recv.Post(2, local)))
 			e := r.entryFor(qp, uint16(newest(qp.send)))
 			failure(&e).Syndrome, failure(&e).VendorErrSynd = syndrome, 0x88
 			r.produce(abi.Mlx5CQEReqErr, e)
@@ -106,7 +106,7 @@ func TestEntriesThatMatchNothing(t *testing.T) {
 		}
 		refused("unknown QP", abi.Mlx5CQEReq, r.entryFor(detached, 0))
 		refused("not committed", abi.Mlx5CQEReq, r.entryFor(qp, 1))
-		refused("another lap", abi.Mlx5CQEReq, r.entryFor(qp, uint16(len(qp.send.blocks))))
+		refused("another lap", abi.Mlx5CQEReq, r.entryFor(qp, uint16(len(qp.send.Ring.Blocks()))))
 		refused("no receive", abi.Mlx5CQERespSend, r.entryFor(qp, 0))
 		refused("unknown opcode", abi.Mlx5CQESigErr, r.entryFor(qp, 0))
 		r.produce(abi.Mlx5CQEReq, r.entryFor(qp, 0))
@@ -164,7 +164,7 @@ func TestResizeKeepsEntries(t *testing.T) {
 		var id uint64
 		receive := func() uint64 {
 			id++
-			require.NoError(t, qp.receiver.own.Post(id, local))
+			require.NoError(t, qp.recv.Post(id, local))
 			r.produce(abi.Mlx5CQERespSend, r.entryFor(qp, 0))
 			return id
 		}
@@ -215,7 +215,7 @@ func FuzzPoll(f *testing.F) {
 		qps := []*qp{r.qp(driver.RC), r.qp(driver.UD), r.create(onShared)}
 		for range 3 {
 			for _, qp := range qps {
-				require.NoError(t, errors.Join(qp.send.Transfer(next(), driver.OpSend, 0, local, remote), qp.send.Commit()))
+				require.NoError(t, errors.Join(qp.send.transfer(next(), driver.OpSend, 0, local, remote), qp.send.Commit()))
 			}
 			for _, q := range []driver.RecvQueue{qps[0].RecvQueue(), qps[1].RecvQueue(), shared, xrc} {
 				require.NoError(t, q.Post(next(), local))

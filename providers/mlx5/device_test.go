@@ -17,6 +17,7 @@ import (
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/internal/wqe"
+	"github.com/goverbs/goverbs/mmio"
 )
 
 func TestOpenRefusesAndMapsNothing(t *testing.T) {
@@ -64,8 +65,8 @@ func TestEveryTransportTakesMaxInline(t *testing.T) {
 		most := r.device.Info().MaxInline
 		for _, kind := range []driver.QPType{driver.RC, driver.UC, driver.UD, driver.XRCSend, driver.DCInitiator, driver.RawPacket} {
 			q := r.create(r.spec(kind, driver.QPCap{MaxSendWR: 1, MaxInlineData: uint32(most)})).send
-			require.NoError(t, q.Inline(1, driver.OpSend, 0, ramp(most), remote))
-			assert.Equal(t, q.Head(), blocksOf(q.Ring.Block(0)[0].Segments()), "the count of segments fits its field")
+			require.NoError(t, q.inline(1, driver.OpSend, ramp(most), 0))
+			assert.Equal(t, q.Head(), (q.Ring.Block(0)[0].Segments()+3)/4, "the count of segments fits its field")
 		}
 	}
 }
@@ -116,33 +117,42 @@ func TestRegistersAreOwnedThenShared(t *testing.T) {
 	}
 	require.Len(t, users, ownRegisters+sharedRegisters)
 	for register, n := range users {
-		assert.Equal(t, map[bool]int{false: 1, true: 20}[register.shared], n)
+		assert.Equal(t, map[bool]int{true: 1, false: 20}[register.Private()], n)
 	}
 	assert.Len(t, r.device.records.pages, qps*64/os.Getpagesize()+1)
 }
 
 func TestRegistersWhenPagesRunOut(t *testing.T) {
-	for pages, want := range map[int][]uint32{
-		1: {0, 0, 0, 0, 0, 0},
-		2: {4, 4, 0, 0, 0, 0},
-		4: {4, 4, 4, 4, 4, 4, 4, 4},
-	} {
+	for pages, blueFlames := range map[int]int{1: 0, 2: 2, 4: 8} {
 		r := newRig(t, func(k *fakeKernel) { k.uarsLeft = pages })
-		for i, blocks := range want {
+		for i := range 8 {
 			register := r.qp(driver.RC).register
-			require.Equal(t, blocks, register.blocks, "QP %d with %d pages", i, pages)
-			require.True(t, register.users <= 1 || register.shared)
+			require.Equal(t, i >= blueFlames, register == &r.device.uars.plain, "QP %d with %d pages", i, pages)
+			require.True(t, register.users <= 1 || !register.Private())
 		}
 	}
+}
+
+func TestEveryQPThatAsksHasARegisterOfItsOwn(t *testing.T) {
+	r := newRig(t, func(k *fakeKernel) { k.uarsLeft = 21 })
+	spec := r.spec(driver.RC, usualCap)
+	spec.OwnDoorbell = true
+	for range 20 * registersPerUAR {
+		register := r.create(spec).register
+		require.True(t, register.Private() && register.users == 1)
+	}
+	_, err := r.device.CreateQP(spec)
+	assert.ErrorContains(t, err, "no doorbell page to spare")
 }
 
 func TestSeveralUARsOnALargePage(t *testing.T) {
 	r := newRig(t, func(k *fakeKernel) { k.pageSize, k.context.NumUARsPerPage = 64<<10, 16 })
 	for i := range uint32(32) {
-		register := r.qp(driver.RC).register
-		page := r.kernel.mappings[firstUAR+16]
-		require.Equal(t, firstUAR+16+i/2, register.page)
-		require.Equal(t, uint64(i/2*4096+0x800+i%2*512), addressOf(halvesOf(register)[0])-kernel.Address(page))
+		q := r.qp(driver.RC)
+		require.Equal(t, firstUAR+16+i/2, q.register.page)
+		write(t, q.send, 1, 0)
+		require.NoError(t, q.send.Commit())
+		require.Equal(t, q.send.Ring.Blocks()[0], *view[mmio.Block](r.kernel.mappings[firstUAR+16], int(i/2*4096+0x800+i%2*512)))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/latch"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/internal/wqe"
@@ -134,7 +135,7 @@ func newRig(tb testing.TB, changes ...func(*fakeKernel)) *rig {
 	d, err := r.kernel.open()
 	require.NoError(tb, err)
 	tb.Cleanup(func() { require.NoError(tb, d.Close()) })
-	c, err := d.CreateCQ(driver.CQSpec{Depth: 63})
+	c, err := d.CreateCQ(driver.CQSpec{Depth: 63, Failed: func(driver.Completion) {}})
 	require.NoError(tb, err)
 	tb.Cleanup(c.Release)
 	r.device, r.cq = d.(*device), c.(*cq)
@@ -165,13 +166,13 @@ func discard(q *qp) {
 	q.Detach()
 	q.Release()
 	if q.send != nil {
-		q.send.Free()
+		q.send.Freer()()
 	}
 }
 
 func (r *rig) srq(depth int, cq driver.CQ) *srq {
 	r.Helper()
-	created, err := r.device.CreateSRQ(driver.SRQSpec{Depth: depth, MaxSGE: 2, CQ: cq})
+	created, err := r.device.CreateSRQ(driver.SRQSpec{Depth: depth, MaxSGE: 2, CQ: cq, Lock: new(latch.Lock)})
 	require.NoError(r, err)
 	r.Cleanup(created.Release)
 	return created.(*srq)
@@ -225,9 +226,15 @@ func words(r wqe.Ring, offset uint32, n int) []uint32 {
 }
 
 // newest returns the position of the last WQE.
-func newest(q *sendQueue) uint32 { return q.Head() - 1 - extraBlocks(q.Ledger.At(q.Ledger.Next()-1)) }
+func newest(q *sendQueue) uint32 {
+	return q.Head() - 1 - wqe.ExtraBlocks(q.Ledger.At(q.Ledger.Next()-1))
+}
 
-func halvesOf(r *register) [2]*mmio.Block { return [2]*mmio.Block{r.Next(), r.Next()} }
+// firstHalves returns those of the first BlueFlame register.
+func (r *rig) firstHalves() [2]*mmio.Block {
+	page := r.kernel.mappings[firstUAR+1]
+	return [2]*mmio.Block{view[mmio.Block](page, abi.Mlx5BFOffset), view[mmio.Block](page, abi.Mlx5BFOffset+int(r.kernel.context.BFRegSize)/2)}
+}
 
 func count(record *uint32) uint32 { return abi.BE32(*record).Get() }
 
@@ -242,4 +249,14 @@ func ramp(n int) []byte {
 		b[i] = byte(i)
 	}
 	return b
+}
+
+// transfer posts a request of one buffer.
+func (q *sendQueue) transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
+	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Local: []driver.SGE{local}, Len: local.Len, Remote: remote})
+}
+
+// inline posts a request that carries its data.
+func (q *sendQueue) inline(id uint64, op driver.Op, data []byte, flags driver.Flags) error {
+	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Inline: data, Len: uint32(len(data))})
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/wqe"
 )
@@ -17,12 +18,12 @@ const (
 )
 
 // postFrame adds a send or a segmented send of a raw packet QP.
-func (q *sendQueue) postFrame(e driver.Entry, r *driver.Request) error {
+func (q *sendQueue) postFrame(e queue.Entry, r *driver.Request) error {
 	header, inline, mss := []byte(nil), r.Inline, uint16(0)
-	least := q.linkHeader
+	least, opcode := q.linkHeader, wqe.Opcode(abi.Mlx5OpcodeSend)
 	switch {
 	case r.Op == driver.OpSendTSO:
-		header, mss, least = r.Header, r.MSS, minTSOHeader
+		header, mss, least, opcode = r.Header, r.MSS, minTSOHeader, abi.Mlx5OpcodeLSO
 	case len(inline) > 0:
 		n := min(least, len(inline))
 		header, inline = inline[:n], inline[n:]
@@ -34,12 +35,12 @@ func (q *sendQueue) postFrame(e driver.Entry, r *driver.Request) error {
 		return fmt.Errorf("a frame starts with a header of at least %d bytes, and this one has %d: %w",
 			max(least, minTSOHeader), len(header), driver.ErrInvalid)
 	}
-	q.finish(e, 0, q.putData(q.putEthernet(r.Flags, mss, header), r.Local, inline))
+	q.finish(e, opcode, 0, q.putData(q.putEthernet(r.Flags, mss, header), r.Local, inline))
 	return nil
 }
 
 func (q *sendQueue) putEthernet(flags driver.Flags, mss uint16, header []byte) uint32 {
-	offset := q.body()
+	offset := q.Body()
 	*wqe.At[[ethernetSize]byte](q.Ring, offset) = [ethernetSize]byte{}
 	ethernet := wqe.At[abi.Mlx5WQEEthSeg](q.Ring, offset)
 	ethernet.MSS, ethernet.InlineHdr.Sz = abi.ToBE16(mss), abi.ToBE16(uint16(len(header)))

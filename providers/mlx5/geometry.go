@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
@@ -81,8 +82,8 @@ func (l limits) geometry(s *driver.QPSpec) (g geometry, err error) {
 	if c.MaxRecvWR == 0 {
 		return g, nil
 	}
-	g.recvSize = powerOfTwo(max(int(c.MaxRecvSGE), 1) * segmentSize)
-	g.recvEntries = max(powerOfTwo(int(c.MaxRecvWR)), blockSize/g.recvSize)
+	g.recvSize = queue.PowerOfTwo(max(int(c.MaxRecvSGE), 1) * segmentSize)
+	g.recvEntries = max(queue.PowerOfTwo(int(c.MaxRecvWR)), blockSize/g.recvSize)
 	switch {
 	case g.recvSize > l.recvWQE:
 		return g, tooLarge("buffers of a receive", int(c.MaxRecvSGE), l.recvWQE/segmentSize)
@@ -108,7 +109,7 @@ func (l limits) sendBlocks(s *driver.QPSpec) (int, error) {
 	if most := l.sendRing / blocks; int(c.MaxSendWR) > most {
 		return 0, tooLarge("send depth with these buffers and inline data", int(c.MaxSendWR), most)
 	}
-	return powerOfTwo(int(c.MaxSendWR) * blocks), nil
+	return queue.PowerOfTwo(int(c.MaxSendWR) * blocks), nil
 }
 
 func tooLarge(what string, asked, limit int) error {

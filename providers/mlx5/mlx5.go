@@ -124,7 +124,7 @@ func (d *device) features(attr *kernel.DeviceAttr) driver.Features {
 		always = driver.FeatureRC | driver.FeatureUC | driver.FeatureUD | driver.FeatureDC |
 			driver.FeatureRead | driver.FeatureWrite |
 			driver.FeatureUnsignaled | driver.FeatureFence | driver.FeatureSolicited |
-			driver.FeatureCQEvents | driver.FeatureCQResize | driver.FeatureReregister
+			driver.FeatureCQEvents | driver.FeatureCQResize | driver.FeatureReregister | driver.FeatureScatterToCQE
 		never = driver.FeatureSRQResize | driver.FeatureAtomicWrite | driver.FeatureFlush
 	)
 	features := d.Description.Features&^never | always

@@ -24,6 +24,7 @@ type qp struct {
 	register *register
 
 	send           *sendQueue
+	recv           *recvQueue // nil with an SRQ
 	receiver       receiver
 	sendCQ, recvCQ *cq
 }
@@ -44,8 +45,6 @@ func (d *device) CreateQP(s driver.QPSpec) (driver.QP, error) {
 
 func (q *qp) create(s *driver.QPSpec) error {
 	d := q.device
-	// Scatter-to-CQE stays off. It has software copy small messages to the
-	// buffer's address, which need not be an address in this process.
 	cmd := abi.Mlx5CreateQP{Uidx: q.key.userIndex()}
 	if d.context.CompMask&abi.Mlx5AllocUcontextRespMaskECE != 0 {
 		cmd.ECEOptions = eceVersion1
@@ -87,17 +86,24 @@ func (q *qp) makeQueues(s *driver.QPSpec, cmd *abi.Mlx5CreateQP) error {
 		return err
 	}
 	if g.recvEntries > 0 {
-		q.receiver.own = newRecvQueue(s, q.memory[:g.recvBytes()], g.recvSize, q.record)
+		q.recv = newRecvQueue(s, q.memory[:g.recvBytes()], g.recvSize, q.record)
 		cmd.RQWQECount, cmd.RQWQEShift = uint32(g.recvEntries), log2(g.recvSize)
 	}
 	q.register = &d.uars.plain
 	if g.sendBlocks > 0 {
-		q.register = d.uars.get()
+		if !s.OwnDoorbell {
+			q.register = d.uars.get()
+		} else if q.register, err = d.uars.getOwn(); err != nil {
+			return err
+		}
 		q.send = q.newSendQueue(s, q.memory[sendStart:][:g.sendBytes()])
 		cmd.SQWQECount = uint32(g.sendBlocks)
 	}
 	cmd.BufAddr, cmd.DBAddr = kernel.Address(q.memory), addressOf(q.record)
 	cmd.Flags, cmd.BFRegIndex = abi.Mlx5QPFlagUARPageIndex, q.register.page
+	if s.ScatterToCQE {
+		cmd.Flags |= abi.Mlx5QPFlagScatterCQE
+	}
 	if q.kind == driver.DCInitiator {
 		cmd.Flags |= abi.Mlx5QPFlagTypeDCI
 	}
@@ -110,8 +116,7 @@ func (q *qp) makeQueues(s *driver.QPSpec, cmd *abi.Mlx5CreateQP) error {
 func (q *qp) setNumber(number uint32) {
 	q.receiver.number = number
 	if q.send != nil {
-		q.send.number = number
-		q.send.Prepare(number)
+		q.send.SetNumber(number)
 	}
 	if !q.device.indexed() {
 		q.key = key(number)
@@ -128,10 +133,10 @@ func (q *qp) SendQueue() driver.SendQueue {
 }
 
 func (q *qp) RecvQueue() driver.RecvQueue {
-	if q.receiver.own == nil {
+	if q.recv == nil {
 		return nil
 	}
-	return q.receiver.own
+	return q.recv
 }
 
 func (q *qp) Modify(a *driver.QPAttr) error {
@@ -141,15 +146,15 @@ func (q *qp) Modify(a *driver.QPAttr) error {
 	if q.kind == driver.DCTarget {
 		return q.modifyTarget(a)
 	}
-	raw := q.kind == driver.RawPacket && q.receiver.own != nil
+	raw := q.kind == driver.RawPacket && q.recv != nil
 	if raw && a.MovesTo(driver.StateError) {
-		q.receiver.own.reveal() // the device flushes only what it knows of
+		q.recv.reveal() // the device flushes only what it knows of
 	}
 	if err := q.QP.Modify(a); err != nil {
 		return err
 	}
 	if raw && a.MovesTo(driver.StateRTR) {
-		q.receiver.own.reveal()
+		q.recv.reveal()
 	}
 	return nil
 }
@@ -165,33 +170,36 @@ func (q *qp) modifyTarget(a *driver.QPAttr) error {
 }
 
 func (q *qp) receives() bool {
-	return q.recvCQ != nil && (q.receiver.own != nil || q.receiver.shared != nil)
+	return q.recvCQ != nil && (q.recv != nil || q.receiver.shared != nil)
 }
 
 func (q *qp) Attach() {
 	if q.send != nil {
-		q.sendCQ.senders.add(q.key, q.send)
+		q.sendCQ.senders.Add(uint32(q.key), q.send.SendLane)
+	}
+	if q.recv != nil {
+		q.receiver.own = q.recv.RecvLane
 	}
 	if q.receives() {
-		q.recvCQ.receivers.add(q.key, &q.receiver)
+		q.recvCQ.addReceiver(q.key, q.receiver)
 	}
 }
 
 func (q *qp) Detach() {
 	if q.send != nil {
-		q.sendCQ.senders.remove(q.key)
+		q.sendCQ.senders.Remove(uint32(q.key))
 	}
 	if q.receives() {
-		q.recvCQ.receivers.remove(q.key)
+		q.recvCQ.receivers.Remove(uint32(q.key))
 	}
 }
 
 func (q *qp) Reset() {
 	if q.send != nil {
-		q.send.reset()
+		q.send.Reset()
 	}
-	if q.receiver.own != nil {
-		q.receiver.own.reset()
+	if q.recv != nil {
+		q.recv.reset()
 	}
 }
 

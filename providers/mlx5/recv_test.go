@@ -18,7 +18,7 @@ import (
 func TestReceives(t *testing.T) {
 	r := newRig(t)
 	qp := r.create(r.spec(driver.RC, driver.QPCap{MaxRecvWR: 5, MaxRecvSGE: 2}))
-	q := qp.receiver.own
+	q := qp.recv
 	require.NoError(t, q.Post(1, driver.SGE{Len: math.MaxInt32, Key: 9}))
 	require.NoError(t, q.PostList(2, []driver.SGE{local, local}))
 	require.NoError(t, q.PostList(3, nil))
@@ -42,7 +42,7 @@ func TestReceives(t *testing.T) {
 func TestRawReceivesAreHiddenUntilRTR(t *testing.T) {
 	qp := newRig(t).qp(driver.RawPacket)
 	for _, state := range []driver.QPState{driver.StateRTR, driver.StateError} {
-		require.NoError(t, qp.receiver.own.Post(1, local))
+		require.NoError(t, qp.recv.Post(1, local))
 		require.Zero(t, count(&qp.record[abi.Mlx5RcvDBR]))
 		require.NoError(t, qp.Modify(&driver.QPAttr{Mask: driver.MaskState, State: state}))
 		require.Equal(t, uint32(1), count(&qp.record[abi.Mlx5RcvDBR]))

@@ -66,7 +66,4 @@ func mapPages(size int) ([]byte, error) {
 
 func roundUp[T int | uint32](n, unit T) T { return (n + unit - 1) / unit * unit }
 
-// powerOfTwo returns the least power of two that is at least n.
-func powerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
-
 func log2(powerOfTwo int) uint32 { return uint32(bits.TrailingZeros(uint(powerOfTwo))) }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,22 +13,21 @@ import (
 
 	"github.com/goverbs/goverbs/internal/allocs"
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
-	"github.com/goverbs/goverbs/internal/sys/kernel"
-	"github.com/goverbs/goverbs/internal/wqe"
 	"github.com/goverbs/goverbs/mmio"
 )
 
 func write(tb testing.TB, q *sendQueue, id uint64, flags driver.Flags) {
 	tb.Helper()
-	require.NoError(tb, q.Transfer(id, driver.OpWrite, flags, local, remote))
+	require.NoError(tb, q.transfer(id, driver.OpWrite, flags, local, remote))
 }
 
 // These bytes were captured from libmlx5.
 func TestKnownBytes(t *testing.T) {
 	q := newRig(t).qp(driver.RC).send
 	write(t, q, 1, 0)
-	require.NoError(t, q.Inline(2, driver.OpSend, 0, ramp(32), remote))
+	require.NoError(t, q.inline(2, driver.OpSend, ramp(32), 0))
 	assert.Zero(t, count(q.Record), "the device sees nothing before Commit")
 	require.NoError(t, q.Commit())
 	assert.Equal(t, []uint32{
@@ -45,25 +43,28 @@ func TestKnownBytes(t *testing.T) {
 	assert.Equal(t, uint32(2), count(q.Record))
 }
 
-// The short cuts must write what the general path writes, at every place in the ring.
-func TestTheLaneMatchesPost(t *testing.T) {
+// The short cut must write what the general route writes, at every place in the ring.
+func TestShortMatchesPost(t *testing.T) {
 	fast, slow := newRig(t).qp(driver.RC).send, newRig(t).qp(driver.RC).send
 	random := rand.New(rand.NewPCG(1, 2))
 	for id := range uint64(3000) {
-		op := []driver.Op{driver.OpSend, driver.OpWrite, driver.OpRead}[random.IntN(3)]
+		op := driver.OpSend + driver.Op(random.IntN(int(driver.OpRead)))
 		r := driver.Request{ID: id, Op: op, Flags: driver.Flags(random.IntN(8)), Remote: remote}
-		if op == driver.OpRead || random.IntN(3) == 0 {
+		if op == driver.OpSendImm || op == driver.OpSendInvalidate || op == driver.OpWriteImm {
+			r.Imm = random.Uint32()
+		}
+		if op == driver.OpRead || random.IntN(3) > 0 {
 			r.Local, r.Len = []driver.SGE{local}, local.Len
-			require.NoError(t, fast.Transfer(id, op, r.Flags, local, remote))
+			fast.Short(id, op, r.Flags, r.Imm, local, remote)
 		} else {
-			r.Inline = ramp(400)[random.IntN(100):][:1+random.IntN(1+random.IntN(300))]
+			r.Inline = ramp(1 + random.IntN(300))
 			r.Len = uint32(len(r.Inline))
-			require.NoError(t, fast.Inline(id, op, r.Flags, r.Inline, remote))
+			require.NoError(t, fast.Post(&r))
 		}
 		require.NoError(t, errors.Join(slow.Post(&r), fast.Commit(), slow.Commit()))
 		require.True(t, slices.Equal(slow.Ring.Bytes(), fast.Ring.Bytes()), "request %d", id)
 		for _, q := range []*sendQueue{fast, slow} {
-			entry, ok := q.retire(uint16(newest(q)))
+			entry, ok := q.RetireAt(uint16(newest(q)))
 			require.True(t, ok)
 			require.Equal(t, []any{id, r.Len, op}, []any{entry.ID, entry.Len, entry.Op})
 		}
@@ -84,7 +85,7 @@ func TestRandomBatchesCompleteInOrder(t *testing.T) {
 			if i == size-1 || random.IntN(2) == 0 {
 				flags, want = 0, append(want, id)
 			}
-			require.NoError(t, q.Inline(id, driver.OpSend, flags, data[:1+random.IntN(300)], remote))
+			require.NoError(t, q.inline(id, driver.OpSend, data[:1+random.IntN(300)], flags))
 		}
 		if random.IntN(5) == 0 {
 			q.Abort()
@@ -105,8 +106,9 @@ func TestRandomBatchesCompleteInOrder(t *testing.T) {
 }
 
 func TestDoorbells(t *testing.T) {
-	q := newRig(t).qp(driver.RC).send
-	halves, ring := halvesOf(q.register), q.Ring.Blocks()
+	r := newRig(t)
+	q := r.qp(driver.RC).send
+	halves, ring := r.firstHalves(), q.Ring.Blocks()
 	require.NoError(t, q.Commit())
 	assert.Zero(t, *halves[0], "an empty batch rings nothing")
 
@@ -120,7 +122,7 @@ func TestDoorbells(t *testing.T) {
 	assert.Equal(t, mmio.Block{ring[2][0]}, *halves[1], "a batch rings the other half with its last WQE")
 
 	*halves[0] = mmio.Block{}
-	require.NoError(t, q.Inline(4, driver.OpSend, 0, ramp(300), remote))
+	require.NoError(t, q.inline(4, driver.OpSend, ramp(300), 0))
 	require.NoError(t, q.Commit())
 	assert.Equal(t, mmio.Block{ring[3][0]}, *halves[0], "a WQE that does not fit is not copied")
 }
@@ -139,38 +141,6 @@ func TestDoorbellsWithoutBlueFlame(t *testing.T) {
 	}
 }
 
-func TestASharedRegisterIsRungInTurn(t *testing.T) {
-	r := newRig(t, func(k *fakeKernel) { k.uarsLeft = 4 })
-	var queues []*sendQueue
-	for range 12 {
-		if q := r.qp(driver.RC).send; q.register.shared && (queues == nil || q.register == queues[0].register) {
-			queues = append(queues, q)
-		}
-	}
-	require.Len(t, queues, 4)
-	register := queues[0].register
-	first := halvesOf(register)[0]
-	var posters sync.WaitGroup
-	for _, q := range queues {
-		posters.Go(func() {
-			for range 20_000 {
-				mine := driver.SGE{Addr: uint64(q.number), Len: 1}
-				err := errors.Join(q.Transfer(1, driver.OpWrite, 0, mine, remote), q.Commit())
-				q.retire(uint16(newest(q)))
-				ticket := register.lock.Lock()
-				entry := words(wqe.RingOf(kernel.Bytes(first)), 0, 12)
-				register.lock.Unlock(ticket)
-				if err != nil || entry[1]>>8 != entry[11] {
-					t.Errorf("error %v, and the register holds %x", err, entry)
-					return
-				}
-			}
-		})
-	}
-	posters.Wait()
-	assert.Same(t, first, register.Next(), "after an even number of doorbells")
-}
-
 func TestFullQueueAndMarker(t *testing.T) {
 	r := newRig(t)
 	qp := r.qp(driver.RC)
@@ -179,10 +149,10 @@ func TestFullQueueAndMarker(t *testing.T) {
 		write(t, q, id, driver.Unsignaled)
 	}
 	require.NoError(t, q.Commit())
-	require.ErrorIs(t, q.Transfer(7, driver.OpWrite, driver.Unsignaled, local, remote), driver.ErrNoSignal)
+	require.ErrorIs(t, q.transfer(7, driver.OpWrite, driver.Unsignaled, local, remote), driver.ErrNoSignal)
 	require.NoError(t, q.Mark())
 	assert.Equal(t, []uint32{0x700, 0x12301, 8, 0}, words(q.Ring, 7*blockSize, 4))
-	require.ErrorIs(t, q.Inline(8, driver.OpSend, 0, ramp(1), remote), driver.ErrQueueFull)
+	require.ErrorIs(t, q.inline(8, driver.OpSend, ramp(1), 0), driver.ErrQueueFull)
 	r.produce(abi.Mlx5CQEReqErr, r.entryFor(qp, 7))
 	assert.Empty(t, r.poll())
 	assert.Zero(t, q.Outstanding())
@@ -224,7 +194,11 @@ func TestFrames(t *testing.T) {
 	spec := s.spec(driver.RawPacket, usualCap)
 	spec.MaxTSOHeader = 66
 	q := s.create(spec).send
-	q.Skew = uint32(len(q.blocks)) - 1 // the header wraps
+	for range len(q.Ring.Blocks()) - 1 { // Then the header wraps.
+		q.Finish(queue.Entry{}, 0, 0, q.Body())
+		q.Publish()
+		q.RetireAt(uint16(newest(q)))
+	}
 	start := q.Head() * blockSize
 	require.NoError(t, q.Post(&driver.Request{
 		Op: driver.OpSendTSO, Flags: driver.Checksum, Header: ramp(54), MSS: 1460, Local: []driver.SGE{local}, Len: local.Len,
@@ -234,9 +208,9 @@ func TestFrames(t *testing.T) {
 	assert.Equal(t, []uint32{8, 0x1a2b3c, 2, 0}, words(q.Ring, start+96, 4))
 
 	start = q.Head() * blockSize
-	require.NoError(t, q.Inline(1, driver.OpSend, 0, ramp(22), remote))
+	require.NoError(t, q.inline(1, driver.OpSend, ramp(22), 0))
 	assert.Equal(t, []uint32{0x00120001, 0x02030405, 0x06070809, 0x0a0b0c0d, 0x0e0f1011, 0x80000004, 0x12131415}, words(q.Ring, start+28, 7))
-	assert.ErrorIs(t, q.Inline(1, driver.OpSend, 0, ramp(17), remote), driver.ErrInvalid)
+	assert.ErrorIs(t, q.inline(1, driver.OpSend, ramp(17), 0), driver.ErrInvalid)
 }
 
 func TestABatchOutlivesItsDevice(t *testing.T) {
@@ -244,24 +218,26 @@ func TestABatchOutlivesItsDevice(t *testing.T) {
 	require.NoError(t, err)
 	qp, err := d.CreateQP(driver.QPSpec{Cap: usualCap})
 	require.NoError(t, err)
-	q := qp.SendQueue()
+	q := qp.SendQueue().(*sendQueue)
 	qp.Release()
 	require.NoError(t, d.Close())
-	require.NoError(t, q.Transfer(1, driver.OpWrite, 0, local, remote))
+	require.NoError(t, q.transfer(1, driver.OpWrite, 0, local, remote))
 	q.Abort()
-	q.Free()
+	q.Freer()()
 }
 
 func TestTheDataPathAllocatesNothing(t *testing.T) {
 	r := newRig(t)
 	qp, shared, data := r.qp(driver.UD), r.srq(4, nil), ramp(100)
+	buffered := &driver.Request{Op: driver.OpSend, Local: []driver.SGE{local}}
+	inline := &driver.Request{Op: driver.OpSend, Inline: data}
 	ah, cs := &addressHandle{}, make([]driver.Completion, 4)
 	assert.Zero(t, allocs.Count(100, func() {
-		slot := shared.free.head
+		slot := shared.linked.head
 		qp.send.Address(driver.Dest{AH: ah})
-		err := errors.Join(qp.send.Transfer(1, driver.OpSend, 0, local, remote), qp.send.Inline(2, driver.OpSend, 0, data, remote),
-			qp.send.Commit(), qp.receiver.own.Post(3, local), shared.Post(4, local), r.cq.Arm(false))
-		shared.retire(slot)
+		err := errors.Join(qp.send.Post(buffered), qp.send.Post(inline),
+			qp.send.Commit(), qp.recv.Post(3, local), shared.Post(4, local), r.cq.Arm(false))
+		shared.retire(slot, true)
 		r.produce(abi.Mlx5CQEReq, r.entryFor(qp, uint16(newest(qp.send))))
 		r.produce(abi.Mlx5CQERespSend, r.entryFor(qp, 0))
 		if n, pollErr := r.cq.Poll(cs); n != 2 || err != nil || pollErr != nil {

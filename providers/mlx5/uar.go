@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"syscall"
 
-	"github.com/goverbs/goverbs/internal/latch"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 	"github.com/goverbs/goverbs/internal/wqe"
@@ -15,7 +16,7 @@ import (
 )
 
 // Doorbell pages (UARs) are few, and all processes compete for them. So the
-// first QPs get a BlueFlame register each, and all later ones share a handful.
+// first QPs get a BlueFlame register each, as do those that ask, and the rest share a handful.
 const (
 	ownRegisters    = 4
 	sharedRegisters = 12
@@ -24,22 +25,12 @@ const (
 	maxRegisterSize = (abi.Mlx5AdapterPageSize - abi.Mlx5BFOffset) / registersPerUAR
 )
 
-// A register is where a QP rings its doorbell: a BlueFlame register, or a plain
-// one. That takes only a WQE's first eight bytes, in one store, so any number of
-// QPs share it without a lock.
+// A register is a doorbell register, and who uses it.
 type register struct {
-	wqe.BlueFlame
-	word   *uint64 // of a plain register
-	blocks uint32  // what a half holds; zero for a plain register
-	shared bool
-	lock   latch.Lock // of a shared one: two copies must not mingle, nor take the same turn
-
+	wqe.Register
 	page  uint32 // the device's name for the UAR
 	users int
 }
-
-// private reports whether r is a BlueFlame register of one QP.
-func (r *register) private() bool { return r.blocks > 0 && !r.shared }
 
 // A uarPool holds a device's doorbell pages, until it is closed.
 type uarPool struct {
@@ -51,14 +42,14 @@ type uarPool struct {
 	arm   *uint64 // the register that arms CQs, on the same page
 
 	mu          sync.Mutex
-	pages       [][]byte
+	pages       queue.Mappings
 	own, shared []*register
 }
 
 // open maps the page that is not write-combining. The kernel reports registers
 // of size zero where write combining does not work, as in many virtual machines.
 func (p *uarPool) open(k *kernel.Context, c *abi.Mlx5AllocUcontextResp, blueFlame bool) error {
-	p.kernel, p.uarsPerPage = k, max(int(c.NumUARsPerPage), 1)
+	p.kernel, p.pages.Kernel, p.uarsPerPage = k, k, max(int(c.NumUARsPerPage), 1)
 	if blueFlame && c.BFRegSize >= 2*blockSize && c.BFRegSize <= maxRegisterSize {
 		p.registerSize = int(c.BFRegSize)
 	}
@@ -66,7 +57,8 @@ func (p *uarPool) open(k *kernel.Context, c *abi.Mlx5AllocUcontextResp, blueFlam
 	if err != nil {
 		return fmt.Errorf("allocate a doorbell page: %w", err)
 	}
-	p.plain.word, p.plain.page = view[uint64](page, abi.Mlx5BFOffset), id
+	p.plain.InitPlain(view[uint64](page, abi.Mlx5BFOffset))
+	p.plain.page = id
 	p.arm = view[uint64](page, abi.Mlx5CQDoorbell)
 	return nil
 }
@@ -83,11 +75,11 @@ func (p *uarPool) allocate(kind uint64) (page []byte, id uint32, err error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	if page, err = p.kernel.Mmap(offset, int(length), kernel.Writable); err != nil {
+	if page = queue.Map[byte](&p.pages, "doorbell page", offset, 0, length, kernel.Writable); page == nil {
+		err, p.pages.Err = p.pages.Err, nil
 		return nil, 0, errors.Join(err, p.kernel.Invoke(abi.Mlx5ObjectUAR, abi.Mlx5MethodUARObjDestroy,
 			ioctl.Object(abi.Mlx5AttrUARObjDestroyHandle, handle)))
 	}
-	p.pages = append(p.pages, page)
 	return page, id, nil
 }
 
@@ -117,6 +109,25 @@ func (p *uarPool) get() *register {
 	return r
 }
 
+// getOwn returns a register that needs no lock.
+func (p *uarPool) getOwn() (*register, error) {
+	if p.registerSize == 0 {
+		return &p.plain, nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := leastUsed(p.own)
+	if r == nil || r.users > 0 {
+		fresh := p.blueFlamePage(false)
+		if len(fresh) == 0 {
+			return nil, fmt.Errorf("the device has no doorbell page to spare; leave OwnDoorbell out (%w)", syscall.ENOSPC)
+		}
+		r, p.own = fresh[0], append(p.own, fresh...)
+	}
+	r.users++
+	return r, nil
+}
+
 func leastUsed(registers []*register) *register {
 	if len(registers) == 0 {
 		return nil
@@ -135,12 +146,8 @@ func (p *uarPool) blueFlamePage(shared bool) []*register {
 	for i := range registers {
 		uar := i / registersPerUAR
 		start := uar*abi.Mlx5AdapterPageSize + abi.Mlx5BFOffset + i%registersPerUAR*p.registerSize
-		registers[i] = &register{
-			BlueFlame: wqe.BlueFlameAt(page[start:][:p.registerSize]),
-			blocks:    uint32(p.registerSize / 2 / blockSize),
-			shared:    shared,
-			page:      id + uint32(uar),
-		}
+		registers[i] = &register{page: id + uint32(uar)}
+		registers[i].InitBlueFlame(page[start:][:p.registerSize], shared)
 	}
 	return registers
 }
@@ -156,9 +163,4 @@ func (p *uarPool) put(r *register) {
 }
 
 // release unmaps the pages. The kernel frees them with the context.
-func (p *uarPool) release() {
-	for _, page := range p.pages {
-		kernel.Unmap(page)
-	}
-	p.pages = nil
-}
+func (p *uarPool) release() { p.pages.Unmap() }

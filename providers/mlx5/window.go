@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/wqe"
 )
@@ -30,7 +31,7 @@ const (
 		abi.Mlx5MKeyMaskLw | abi.Mlx5MKeyMaskRr | abi.Mlx5MKeyMaskRw | abi.Mlx5MKeyMaskA
 )
 
-func (q *sendQueue) postBind(e driver.Entry, b *driver.BindSpec) error {
+func (q *sendQueue) postBind(e queue.Entry, b *driver.BindSpec) error {
 	if b.Len > maxWindow {
 		return fmt.Errorf("a window of %d bytes, where mlx5 takes at most 2 GiB: %w", b.Len, errors.ErrUnsupported)
 	}
@@ -42,16 +43,15 @@ func (q *sendQueue) postBind(e driver.Entry, b *driver.BindSpec) error {
 	return nil
 }
 
-func (q *sendQueue) postInvalidate(e driver.Entry, key uint32) {
+func (q *sendQueue) postInvalidate(e queue.Entry, key uint32) {
 	q.finishUMR(e, key, q.putFree(driver.MWType2, 0))
 }
 
 // finishUMR fences the next request, which could otherwise use the key, or tell
 // a peer of it, before it has changed.
-func (q *sendQueue) finishUMR(e driver.Entry, key, end uint32) {
-	q.finish(e, key, end)
-	q.fence = abi.Mlx5FenceModeInitiatorSmall
-	q.Close()
+func (q *sendQueue) finishUMR(e queue.Entry, key, end uint32) {
+	q.finish(e, abi.Mlx5OpcodeUMR, key, end)
+	q.fenceNext()
 }
 
 func (q *sendQueue) putBind(b *driver.BindSpec) uint32 {
@@ -59,7 +59,7 @@ func (q *sendQueue) putBind(b *driver.BindSpec) uint32 {
 	mask, owner := uint64(freeMask|rangeMask), uint32(anyQP)
 	if b.Type == driver.MWType2 { // it must be free, and then belongs to this QP
 		control.Flags |= abi.Mlx5UMRCheckNotFree
-		mask, owner = mask|abi.Mlx5MKeyMaskQPN, q.number
+		mask, owner = mask|abi.Mlx5MKeyMaskQPN, q.Number
 	}
 	control.MKeyMask = abi.ToBE64(mask)
 	context, offset := q.putUMR(&control, owner, b.NewKey)
@@ -88,8 +88,8 @@ func (q *sendQueue) putFree(t driver.MWType, newKey uint32) uint32 {
 // putUMR starts a UMR. The mask in control says which fields of the returned
 // context the device takes.
 func (q *sendQueue) putUMR(control *abi.Mlx5WQEUMRCtrlSeg, owner, newKey uint32) (context *abi.Mlx5MKeySeg, end uint32) {
-	*wqe.At[abi.Mlx5WQEUMRCtrlSeg](q.Ring, q.body()) = *control
-	offset := q.body() + umrControlSize
+	*wqe.At[abi.Mlx5WQEUMRCtrlSeg](q.Ring, q.Body()) = *control
+	offset := q.Body() + umrControlSize
 	context = wqe.At[abi.Mlx5MKeySeg](q.Ring, offset)
 	context.QPNMkey70 = abi.ToBE32(owner<<8 | newKey&math.MaxUint8)
 	return context, offset + keyContextSize

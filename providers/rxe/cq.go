@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
@@ -11,8 +12,8 @@ import (
 type cq struct {
 	ring   ring
 	broken error // the ring could not be mapped after a resize
-	qps    map[uint32]*qp
-	last   *qp // the QP of the newest completion
+	qps    queue.Directory[*qp]
+	failed func(driver.Completion)
 
 	kernel.CQ
 	kernel               *kernel.Context
@@ -25,7 +26,7 @@ func (d *device) CreateCQ(spec driver.CQSpec) (driver.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cq{CQ: made, kernel: d.Kernel, qps: map[uint32]*qp{}}
+	c := &cq{CQ: made, kernel: d.Kernel, failed: spec.Failed}
 	var errs [3]error
 	c.ring, errs[0] = mapRing(d.Kernel, resp.Mi, spec.Depth, cqeSize)
 	c.armAny, errs[1] = made.PrepareArm(false)
@@ -39,6 +40,13 @@ func (d *device) CreateCQ(spec driver.CQSpec) (driver.CQ, error) {
 
 func (c *cq) Depth() int { return int(c.ring.mask) }
 func (c *cq) Release()   { c.ring.unmap() }
+
+func (c *cq) Waiting() int {
+	if c.broken != nil {
+		return 0
+	}
+	return int((c.ring.producer() - c.ring.consumer()) & c.ring.mask)
+}
 
 func (c *cq) Arm(solicitedOnly bool) error {
 	if solicitedOnly {
@@ -76,13 +84,11 @@ func (c *cq) Poll(cs []driver.Completion) (n int, err error) {
 }
 
 func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
-	q := c.last
-	if q == nil || q.number != wc.QPNum {
-		if q = c.qps[wc.QPNum]; q == nil {
-			return driver.ErrCorrupt
-		}
-		c.last = q
+	found := c.qps.Find(wc.QPNum)
+	if found == nil {
+		return driver.ErrCorrupt
 	}
+	q := *found
 	if wc.Status == abi.WCSuccess && wc.WRID&tagMask == 0 && q.send.unfinished(wc.WRID) {
 		wc.Status = abi.WCBadRespErr
 	}
@@ -94,6 +100,9 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 	switch {
 	case wc.Status != abi.WCSuccess:
 		out.Status, out.Vendor, out.Driver = driver.Status(min(wc.Status, abi.WCGeneralErr)), wc.VendorErr, driver.ID(abi.DriverRxe)
+		if request.Op != driver.OpMarker {
+			c.failed(*out)
+		}
 		if !q.failed.Load() {
 			q.flushReceives()
 		}
@@ -113,7 +122,7 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 // success when a response comes out of order, or when it takes the acknowledgement
 // of a repeated write for theirs. Their slots, not yet retired, tell the truth.
 func (s *sendQueue) unfinished(n uint64) bool {
-	for i, end := s.ledger.Oldest(), s.ledger.Published(); i <= n && i < end; i++ {
+	for i, end := s.ledger.Oldest(), s.ledger.Posted(); i <= n && i < end; i++ {
 		op := s.ledger.At(i).Op
 		fetches := op == driver.OpRead || op == driver.OpFetchAdd || op == driver.OpCompareSwap
 		if fetches && s.ring.residue(s.origin+uint32(i)) != 0 {
@@ -124,7 +133,7 @@ func (s *sendQueue) unfinished(n uint64) bool {
 }
 
 // retire finds the request that a completion's tag names, and frees its slot.
-func (q *qp) retire(tag uint64) (driver.Entry, bool) {
+func (q *qp) retire(tag uint64) (queue.Entry, bool) {
 	switch n := tag &^ tagMask; {
 	case tag&tagMask == 0:
 		q.send.bindings.settle(q.send, n+1)
@@ -134,7 +143,7 @@ func (q *qp) retire(tag uint64) (driver.Entry, bool) {
 	case tag&tagMask == tagShared && q.shared != nil:
 		return q.shared.retire(q, n)
 	}
-	return driver.Entry{}, false
+	return queue.Entry{}, false
 }
 
 // recvWriteImm is IB_WC_RECV_RDMA_WITH_IMM.

@@ -50,7 +50,7 @@ func (d *device) CreateQP(spec driver.QPSpec) (driver.QP, error) {
 	q.shared, _ = spec.SRQ.(*srq)
 	if err := q.mapQueues(&resp, spec.Cap); err != nil {
 		q.Release()
-		q.send.Free()
+		q.send.ring.unmap()
 		return nil, errors.Join(err, q.Destroy())
 	}
 	return q, nil
@@ -67,7 +67,7 @@ func (q *qp) mapQueues(resp *abi.RxeCreateQPResp, want driver.QPCap) (err error)
 	if s.doorbell, err = q.PrepareDoorbell(q.device.doorbell); err != nil || q.shared != nil {
 		return err
 	}
-	q.recv = &recvQueue{qp: q}
+	q.recv = newRecvQueue(q)
 	q.recv.ledger.Init(int(want.MaxRecvWR))
 	q.recv.ring, err = mapRing(q.device.Kernel, resp.RQMi, int(want.MaxRecvWR), recvWQESize+int(want.MaxRecvSGE)*sgeSize)
 	return err
@@ -127,7 +127,8 @@ func (q *qp) flushReceives() {
 
 func (q *qp) Attach() {
 	for _, c := range q.cqs {
-		c.qps[q.number] = q
+		c.qps.Remove(q.number) // Both may be the same CQ.
+		c.qps.Add(q.number, q)
 	}
 	if q.shared != nil {
 		q.shared.join(q)
@@ -136,8 +137,7 @@ func (q *qp) Attach() {
 
 func (q *qp) Detach() {
 	for _, c := range q.cqs {
-		delete(c.qps, q.number)
-		c.last = nil
+		c.qps.Remove(q.number)
 	}
 	if q.shared != nil {
 		q.shared.leave(q)

@@ -2,6 +2,7 @@ package rxe
 
 import (
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 )
 
@@ -17,46 +18,41 @@ func (r *ring) putReceive(index uint32, tag uint64, bufs []driver.SGE) {
 
 // A recvQueue is a QP's own receive queue.
 type recvQueue struct {
+	queue.Receives
 	ring   ring
-	ledger driver.Ledger
+	ledger queue.Ledger
 	qp     *qp
 }
 
-func (q *recvQueue) Post(id uint64, buf driver.SGE) error { return q.PostList(id, []driver.SGE{buf}) }
+func newRecvQueue(qp *qp) *recvQueue {
+	q := &recvQueue{qp: qp}
+	q.Receives = queue.ReceivesOn(q)
+	return q
+}
 
-func (q *recvQueue) PostList(id uint64, bufs []driver.SGE) error {
-	if q.ledger.Room() == 0 {
+func (q *recvQueue) Admit(n int) error {
+	if q.ledger.Room() < uint64(n) {
 		return driver.ErrQueueFull
 	}
-	index := q.ring.producer()
-	q.put(index, id, bufs)
-	q.publish(index + 1)
 	return nil
 }
 
-func (q *recvQueue) PostMany(receives []driver.Receive) error {
-	if q.ledger.Room() < uint64(len(receives)) {
-		return driver.ErrQueueFull
-	}
-	index := q.ring.producer()
-	for _, r := range receives {
-		q.put(index, r.ID, []driver.SGE{r.Buf})
-		index++
-	}
-	q.publish(index)
-	return nil
+// end returns the ring's index after the receives that were put.
+func (q *recvQueue) end() uint32 { return q.ring.producer() + uint32(q.ledger.Pending()) }
+
+func (q *recvQueue) Put(id uint64, bufs []driver.SGE) {
+	index := q.end()
+	q.ring.putReceive(index, tagRecv|q.ledger.Add(queue.Entry{ID: id, Op: driver.OpRecv}), bufs)
 }
 
-func (q *recvQueue) put(index uint32, id uint64, bufs []driver.SGE) {
-	q.ring.putReceive(index, tagRecv|q.ledger.Add(driver.Entry{ID: id, Op: driver.OpRecv}), bufs)
-}
-
-func (q *recvQueue) publish(index uint32) {
+func (q *recvQueue) Hand() {
+	end := q.end()
 	q.ledger.Publish()
-	q.ring.produce(index)
+	q.ring.produce(end)
 	if q.qp.failed.Load() {
 		q.qp.flushReceives()
 	}
 }
 
+func (q *recvQueue) Posted() uint64   { return q.ledger.Posted() }
 func (q *recvQueue) Outstanding() int { return q.ledger.Outstanding() }

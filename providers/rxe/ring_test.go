@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
@@ -50,9 +51,10 @@ func testQueues(t *testing.T) (*qp, *cq, *quietKernel) {
 	made, err := k.CreateQP(driver.QPSpec{}, kernel.Payload{})
 	require.NoError(t, err)
 	system.commands = 0
-	c := &cq{qps: map[uint32]*qp{}}
+	c := &cq{failed: func(driver.Completion) {}}
 	q := &qp{QP: made, device: new(device), number: testNumber, cqs: [2]*cq{c, c}, send: new(sendQueue)}
 	q.recv = &recvQueue{qp: q}
+	q.recv.Receives = queue.ReceivesOn(q.recv)
 	for r, shift := range map[*ring]uint32{&c.ring: 6, &q.send.ring: 9, &q.recv.ring: 6} {
 		*r, err = newRing(ringMemory(shift, testDepth), testDepth, cqeSize)
 		require.NoError(t, err)
@@ -86,7 +88,7 @@ func TestWriteWrapsAroundWithOneDoorbellABatch(t *testing.T) {
 	for round := range uint32(20) {
 		for i := range uint32(3) {
 			flags := driver.Flags(min(2-i, 1)) // only the last is signalled
-			require.NoError(t, q.send.Transfer(uint64(round), driver.OpWrite, flags, driver.SGE{Addr: 0x1000, Len: 64, Key: 5}, driver.Target{Addr: 0x2000, Key: 6}))
+			require.NoError(t, q.send.transfer(uint64(round), driver.OpWrite, flags, driver.SGE{Addr: 0x1000, Len: 64, Key: 5}, driver.Target{Addr: 0x2000, Key: 6}))
 		}
 		require.Equal(t, 3*round%8, q.send.ring.producer(), "published before Commit")
 		require.NoError(t, q.send.Commit())
@@ -154,7 +156,7 @@ func FuzzCQE(f *testing.F) {
 	f.Fuzz(func(t *testing.T, entry []byte) {
 		q, c, _ := testQueues(t)
 		require.NoError(t, q.recv.PostList(7, nil))
-		require.NoError(t, q.send.Inline(7, driver.OpSend, 0, []byte{1}, driver.Target{}))
+		require.NoError(t, q.send.inline(7, driver.OpSend, []byte{1}, 0))
 		require.NoError(t, q.send.Commit())
 		var wc abi.WC
 		copy(kernel.Bytes(&wc), entry)
@@ -168,4 +170,14 @@ func FuzzCQE(f *testing.F) {
 			require.EqualValues(t, 7, done.ID)
 		}
 	})
+}
+
+// transfer posts a request of one buffer.
+func (q *sendQueue) transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
+	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Local: []driver.SGE{local}, Len: local.Len, Remote: remote})
+}
+
+// inline posts a request that carries its data.
+func (q *sendQueue) inline(id uint64, op driver.Op, data []byte, flags driver.Flags) error {
+	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Inline: data, Len: uint32(len(data))})
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
@@ -15,7 +16,7 @@ import (
 // program that relied on that would overflow there.
 type sendQueue struct {
 	ring     ring
-	ledger   driver.Ledger
+	ledger   queue.Ledger
 	origin   uint32 // the ring's index of the ledger's request zero
 	doorbell kernel.Prepared
 	datagram bool
@@ -57,7 +58,7 @@ func (s *sendQueue) Address(to driver.Dest) {
 }
 
 // begin fills in what all requests have, in the next slot.
-func (s *sendQueue) begin(e driver.Entry, remote driver.Target) (wqe *abi.RxeSendWQE, tail []byte, err error) {
+func (s *sendQueue) begin(e queue.Entry, remote driver.Target) (wqe *abi.RxeSendWQE, tail []byte, err error) {
 	if s.ledger.Room() < 2 {
 		if err := s.ledger.Admit(e.Flags); err != nil {
 			return nil, nil, err
@@ -82,28 +83,8 @@ func (s *sendQueue) begin(e driver.Entry, remote driver.Target) (wqe *abi.RxeSen
 	return wqe, tail, nil
 }
 
-func (s *sendQueue) Transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
-	wqe, tail, err := s.begin(driver.Entry{ID: id, Len: local.Len, Op: op, Flags: flags}, remote)
-	if err != nil {
-		return err
-	}
-	wqe.DMA.NumSGE = 1
-	sges(tail)[0] = wireSGE(local)
-	return nil
-}
-
-func (s *sendQueue) Inline(id uint64, op driver.Op, flags driver.Flags, data []byte, remote driver.Target) error {
-	wqe, tail, err := s.begin(driver.Entry{ID: id, Len: uint32(len(data)), Op: op, Flags: flags}, remote)
-	if err != nil {
-		return err
-	}
-	wqe.WR.SendFlags |= abi.SendInline
-	copy(tail, data)
-	return nil
-}
-
 func (s *sendQueue) Post(r *driver.Request) error {
-	wqe, tail, err := s.begin(driver.Entry{ID: r.ID, Len: r.Len, Op: r.Op, Flags: r.Flags}, r.Remote)
+	wqe, tail, err := s.begin(queue.Entry{ID: r.ID, Len: r.Len, Op: r.Op, Flags: r.Flags}, r.Remote)
 	if err != nil {
 		return err
 	}
@@ -177,6 +158,7 @@ func (s *sendQueue) Abort() {
 	s.changes = s.changes[:0]
 }
 
+func (s *sendQueue) Posted() uint64   { return s.ledger.Posted() }
 func (s *sendQueue) Outstanding() int { return s.ledger.Outstanding() }
 
 // Mark posts an empty send, which a QP in the error state flushes unread.
@@ -184,7 +166,7 @@ func (s *sendQueue) Mark() error {
 	if !s.ledger.NeedsMarker() {
 		return nil
 	}
-	if _, _, err := s.begin(driver.Entry{Op: driver.OpMarker}, driver.Target{}); err != nil {
+	if _, _, err := s.begin(queue.Entry{Op: driver.OpMarker}, driver.Target{}); err != nil {
 		return err
 	}
 	return s.Commit()
@@ -196,4 +178,7 @@ func (s *sendQueue) reset() {
 	s.origin = s.ring.producer()
 }
 
-func (s *sendQueue) Free() { s.ring.unmap() }
+func (s *sendQueue) Freer() func() {
+	memory := s.ring.memory
+	return func() { kernel.Unmap(memory) }
+}

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/internal/sys/abi"
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
@@ -103,14 +104,14 @@ func (s *srq) put(id uint64, bufs []driver.SGE) {
 }
 
 // retire frees the place of a receive that has ended on q.
-func (s *srq) retire(q *qp, at uint64) (e driver.Entry, ok bool) {
+func (s *srq) retire(q *qp, at uint64) (e queue.Entry, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if at >= uint64(len(s.places)) || !s.places[at].taken {
 		return e, false
 	}
 	s.floors[q] = s.places[at].number + 1
-	return driver.Entry{ID: s.vacate(uint32(at)), Op: driver.OpRecv}, true
+	return queue.Entry{ID: s.vacate(uint32(at)), Op: driver.OpRecv}, true
 }
 
 func (s *srq) vacate(at uint32) (id uint64) {
@@ -157,6 +158,12 @@ func (s *srq) Reclaim() (ids []uint64) {
 		}
 	}
 	return ids
+}
+
+func (s *srq) Posted() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.posted
 }
 
 func (s *srq) Outstanding() int {

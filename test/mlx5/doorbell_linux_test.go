@@ -95,7 +95,7 @@ func TestSharedRegistersUnderContention(t *testing.T) {
 func TestQPsCostTheSameHoweverMany(t *testing.T) {
 	const group = 128 // whole pages of doorbell records
 	h, _ := open(t)
-	cq := h.CQ(uverbs.CQConfig{})
+	cq := h.CQ(uverbs.CQConfig{Depth: 256}) // It would grow otherwise.
 	create := func() (pinnedKiB, heap uint64) {
 		for range group {
 			_, err := h.PD.CreateQP(uverbs.QPConfig{SendCQ: cq, RecvCQ: cq, SendDepth: 4, RecvDepth: 4})

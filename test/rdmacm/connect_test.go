@@ -115,7 +115,7 @@ func TestOptions(t *testing.T) {
 	assert.EqualValues(t, tos, ours.Path.Or(uverbs.Path{}).TrafficClass)
 	assert.EqualValues(t, tos, theirs.Path.Or(uverbs.Path{}).TrafficClass)
 	assert.Equal(t, params, rdmacm.Params{Retries: ours.Retries, RNRRetries: ours.RNRRetries, RNRDelay: ours.RNRDelay})
-	assert.Equal(t, uverbs.Set(6), theirs.Retries)
+	assert.Equal(t, uverbs.Set(server.QP.Device().Attributes().DefaultRetries), theirs.Retries)
 	assert.Equal(t, uverbs.Set(2), ours.MaxReads)
 }
 

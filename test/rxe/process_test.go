@@ -50,8 +50,9 @@ func TestNoDeviceFile(t *testing.T) {
 	guest.Require(t)
 	guest.CheckLeaks(t)
 	for _, info := range rig.Must(uverbs.Devices())(t) {
-		require.NoError(t, os.Rename(info.Path, info.Path+".away"))
-		t.Cleanup(func() { assert.NoError(t, os.Rename(info.Path+".away", info.Path)) })
+		away := "/dev/away-" + info.Name
+		require.NoError(t, os.Rename(info.Path, away))
+		t.Cleanup(func() { assert.NoError(t, os.Rename(away, info.Path)) })
 		rig.Refused(t, rig.Err(uverbs.Open(info.Name)), uverbs.ErrNoDevice, info.Name, "/dev/infiniband")
 	}
 	rig.Refused(t, rig.Err(uverbs.Open("")), uverbs.ErrNoDevice, guest.A.Device, guest.B.Device)

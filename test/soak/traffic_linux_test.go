@@ -62,7 +62,7 @@ func newEnd(dev *uverbs.Device, kind uverbs.QPType) (e end, err error) {
 	if e.pd, err = dev.AllocPD(); err != nil {
 		return e, err
 	}
-	if e.cq, err = dev.CreateCQ(uverbs.CQConfig{}); err != nil {
+	if e.cq, err = dev.CreateCQ(uverbs.CQConfig{Depth: 256}); err != nil {
 		return e, err
 	}
 	e.buf = make([]byte, 2*bufferSize)

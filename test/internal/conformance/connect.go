@@ -63,8 +63,9 @@ func connectDefaults(e *env) {
 	y.ConnectTo(x, uverbs.ConnectOptions{})
 	attr := rig.Must(x.QP.Query())(e)
 	require.Equal(e, uverbs.Set(640*time.Microsecond), attr.RNRDelay)
-	require.Equal(e, uverbs.Set(4096*time.Nanosecond<<16), attr.AckTimeout)
-	require.Equal(e, []int{6, 7, port(e, x).MTU}, []int{attr.Retries.Or(0), attr.RNRRetries.Or(0), attr.MTU.Or(0)})
+	defaults := e.a.Dev.Attributes()
+	require.Equal(e, uverbs.Set(defaults.DefaultAckTimeout), attr.AckTimeout)
+	require.Equal(e, []int{defaults.DefaultRetries, 7, port(e, x).MTU}, []int{attr.Retries.Or(0), attr.RNRRetries.Or(0), attr.MTU.Or(0)})
 	require.Equal(e, []uint32{y.QP.Number(), theirs.PSN}, []uint32{attr.PeerQP.Or(0), attr.RecvPSN.Or(0)})
 	y.Ping()
 }

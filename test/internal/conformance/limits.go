@@ -34,7 +34,7 @@ func limitsOfQP(e *env) {
 		return rig.Err(e.a.PD.CreateQP(cfg))
 	}
 	requireLimited(e, "SendDepth", a.MaxQPDepth, func(n int) error { return create(uverbs.QPConfig{SendDepth: n}) })
-	requireLimited(e, "RecvDepth", a.MaxQPDepth, func(n int) error { return create(uverbs.QPConfig{RecvDepth: n}) })
+	requireLimited(e, "RecvDepth", a.MaxRecvDepth, func(n int) error { return create(uverbs.QPConfig{RecvDepth: n}) })
 	requireLimited(e, "MaxSendSGE", a.MaxSGE, func(n int) error { return create(uverbs.QPConfig{MaxSendSGE: n}) })
 	requireLimited(e, "MaxRecvSGE", a.MaxSGE, func(n int) error { return create(uverbs.QPConfig{MaxRecvSGE: n}) })
 	requireLimited(e, "MaxInline", a.MaxInline, func(n int) error { return create(uverbs.QPConfig{MaxInline: n}) })

@@ -21,6 +21,8 @@ func sendTests() []test {
 		),
 		over(readers, on(0, "LateReceive", sendLateReceive)),
 		[]test{on(0, "IDs", sendIDs), on(0, "ToItself", sendToItself), on(0, "OneCQ", sendOneCQ)},
+		[]test{on(uverbs.FeatureScatterToCQE, "InCompletion", sendInCompletion), on(0, "OwnDoorbells", sendOwnDoorbells)},
+		[]test{on(uverbs.FeatureUnsolicitedWrites, "Unsolicited", sendUnsolicited)},
 	)
 }
 
@@ -214,4 +216,38 @@ func sendOneCQ(e *env) {
 		got = append(got, ending{c.ID(), c.QP(), c.Op()})
 	}
 	require.ElementsMatch(e, want, got)
+}
+
+// A message that comes inside its completion is in its buffers once that is polled.
+func sendInCompletion(e *env) {
+	x, y := e.pair(uverbs.QPConfig{ScatterToCQE: true, MaxRecvSGE: 2})
+	from, to := x.Filled(1, 70, 0), y.Alloc(100, 0)
+	for size := 1; size <= from.Len(); size++ {
+		to.Clear()
+		y.Recv(1, to.Section(0, 5), to.Section(10, 90))
+		x.Do(func(b uverbs.Batch) { b.Send(1, 0, from.Section(0, size)) })
+		require.Equal(e, size, y.Received(1).Len())
+		got := slices.Concat(to.Bytes()[:5], to.Bytes()[10:])
+		rig.Same(e, from.Bytes()[:size], got[:size])
+		rig.Untouched(e, got[size:])
+		rig.Untouched(e, to.Bytes()[5:10])
+	}
+}
+
+func sendOwnDoorbells(e *env) {
+	for range 6 {
+		x, _ := e.pair(uverbs.QPConfig{OwnDoorbell: true})
+		x.Ping()
+	}
+}
+
+func sendUnsolicited(e *env) {
+	x, y := e.pair(uverbs.QPConfig{UnsolicitedWrites: true})
+	from, to := x.Filled(1, 100, 0), y.Alloc(100, uverbs.AccessRemoteWrite)
+	x.Do(func(b uverbs.Batch) { b.WriteImm(1, to.Remote(), 7, 0, from.Local()) })
+	c := y.Notified(0)
+	require.True(e, c.Unsolicited())
+	requireImm(e, 7, c)
+	rig.Same(e, from.Bytes(), to.Bytes())
+	x.Ping()
 }

@@ -52,7 +52,7 @@ func (t traits) String() string {
 	return strings.Join(names, "; ")
 }
 
-const allFeatures = uverbs.FeatureFlowSteering<<1 - 1
+const allFeatures = uverbs.FeatureUnsolicitedWrites<<1 - 1
 
 // abilities are what a test needs, or what a device lacks.
 type abilities struct {
@@ -78,6 +78,7 @@ type gap struct {
 	before     release
 	infiniBand bool
 	simulated  bool // The row is for uverbstest alone, which otherwise does as the provider's model does.
+	modelled   bool // The row is for the model alone.
 	abilities
 }
 
@@ -87,9 +88,11 @@ const rawFeatures = uverbs.FeatureRawPacket | uverbs.FeatureTSO | uverbs.Feature
 var table = []gap{
 	{provider: "rxe", abilities: abilities{
 		uverbs.FeatureSRD | uverbs.FeatureXRC | uverbs.FeatureDC | rawFeatures | uverbs.FeatureCQModeration |
-			uverbs.FeatureTimestamps | uverbs.FeatureDeviceMemory | uverbs.FeatureDMABuf,
+			uverbs.FeatureTimestamps | uverbs.FeatureDeviceMemory | uverbs.FeatureDMABuf |
+			uverbs.FeatureScatterToCQE | uverbs.FeatureUnsolicitedWrites,
 		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | failureSolicits | flowLabelSent,
 	}},
+	{provider: "rxe", before: release{5, 14}, abilities: abilities{uverbs.FeatureWindows, windowHoldsMR}},
 	{provider: "rxe", before: release{6, 2}, abilities: abilities{features: uverbs.FeatureAtomicWrite | uverbs.FeatureFlush}},
 	{provider: "rxe", before: release{6, 5}, abilities: abilities{features: uverbs.FeatureReregister}},
 	{provider: "rxe", before: release{6, 12}, abilities: abilities{traits: lastReceiveEvent}},
@@ -97,15 +100,19 @@ var table = []gap{
 
 	// Real cards page on demand; the software ConnectX does not.
 	{provider: "mlx5", abilities: abilities{
-		uverbs.FeatureSRD | uverbs.FeatureAtomicWrite | uverbs.FeatureFlush | uverbs.FeatureSRQResize | uverbs.FeatureOnDemand,
+		uverbs.FeatureSRD | uverbs.FeatureAtomicWrite | uverbs.FeatureFlush | uverbs.FeatureSRQResize | uverbs.FeatureOnDemand |
+			uverbs.FeatureUnsolicitedWrites,
 		windowHoldsMR | pauseSends | onDemandLosesOffset,
 	}},
 	{provider: "mlx5", infiniBand: true, abilities: abilities{features: rawFeatures}},
 
 	{provider: "efa", abilities: abilities{
-		allFeatures &^ (uverbs.FeatureUD | uverbs.FeatureSRD | uverbs.FeatureRead | uverbs.FeatureWrite | uverbs.FeatureCQEvents | uverbs.FeatureDMABuf),
+		allFeatures &^ (uverbs.FeatureUD | uverbs.FeatureSRD | uverbs.FeatureRead | uverbs.FeatureWrite |
+			uverbs.FeatureCQEvents | uverbs.FeatureDMABuf | uverbs.FeatureUnsolicitedWrites),
 		allTraits &^ inKernel,
 	}},
+	// The software EFA is of a generation before unsolicited writes.
+	{provider: "efa", modelled: true, abilities: abilities{features: uverbs.FeatureUnsolicitedWrites}},
 
 	// Its fabric carries messages, not Ethernet frames, and it reaches memory through slices, not page tables.
 	{provider: "mlx5", simulated: true, abilities: abilities{rawFeatures, inKernel}},
@@ -115,7 +122,7 @@ var table = []gap{
 // lacks looks the platform up in the table.
 func (p platform) lacks() (lacking abilities) {
 	for _, row := range table {
-		if row.provider == p.provider && (!row.simulated || p.simulated) &&
+		if row.provider == p.provider && (!row.simulated || p.simulated) && (!row.modelled || !p.simulated) &&
 			(row.before == release{} || !p.atLeast(row.before[0], row.before[1])) &&
 			(!row.infiniBand || p.link == uverbs.LinkInfiniBand) {
 			lacking.features |= row.features

@@ -57,6 +57,12 @@ func waysToAsk(e *env, x *rig.End) map[uverbs.Features][]func() error {
 	flag := func(f uverbs.Flags) func() error { return post(func(b uverbs.Batch) { b.Send(1, f) }) }
 	createSRQ := func() (*uverbs.SRQ, error) { return pd.CreateSRQ(uverbs.SRQConfig{}) }
 	return map[uverbs.Features][]func() error{
+		uverbs.FeatureScatterToCQE: {func() error {
+			return rig.Err(pd.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: x.SendCQ, ScatterToCQE: true}))
+		}},
+		uverbs.FeatureUnsolicitedWrites: {func() error {
+			return rig.Err(pd.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: x.SendCQ, UnsolicitedWrites: true}))
+		}},
 		uverbs.FeatureRC:        {qp(uverbs.RC)},
 		uverbs.FeatureUC:        {qp(uverbs.UC)},
 		uverbs.FeatureUD:        {qp(uverbs.UD)},

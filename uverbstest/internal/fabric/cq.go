@@ -107,27 +107,44 @@ func (q *cq) disarm() {
 }
 
 // Poll lets the devices work if it finds nothing, and leaves what that brings to the next call.
-func (q *cq) Poll(cs []driver.Completion) (n int, _ error) {
+func (q *cq) Poll(cs []driver.Completion) (int, error) {
+	n := q.take(cs)
+	for i := range cs[:n] {
+		if cs[i].Status != driver.StatusSuccess {
+			q.spec.Failed(cs[i])
+		}
+	}
+	return n, nil
+}
+
+func (q *cq) take(cs []driver.Completion) (n int) {
 	defer q.f.lock().unlock()
 	if q.entries.len == 0 {
 		q.f.nudge()
-		return 0, nil
+		return 0
 	}
 	for n < len(cs) && q.entries.len > 0 {
 		e := q.entries.pop()
 		q.f.dma.Settle(e.claim)
-		_ = q.owe(-1)
 		if e.send != nil {
 			e.send.retire(e.number)
-		} else {
+		} else if e.recv != nil {
 			e.recv.outstanding.Add(-1)
+		}
+		if e.Flags&driver.Unsolicited == 0 {
+			_ = q.owe(-1)
 		}
 		if e.Op != driver.OpMarker {
 			cs[n] = e.Completion
 			n++
 		}
 	}
-	return n, nil
+	return n
+}
+
+func (q *cq) Waiting() int {
+	defer q.f.lock().unlock()
+	return q.entries.len
 }
 
 func (q *cq) Arm(solicitedOnly bool) error {

@@ -59,8 +59,9 @@ func (m Model) info() driver.Info {
 	if m == EFA {
 		return driver.Info{
 			Features: driver.FeatureUD | driver.FeatureSRD | driver.FeatureRead | driver.FeatureWrite |
-				driver.FeatureCQEvents | driver.FeatureDMABuf,
-			Firmware: "0.0.0", VendorID: 0x1d0f, PartID: 0xefa1, CompletionVectors: 2,
+				driver.FeatureCQEvents | driver.FeatureDMABuf | driver.FeatureUnsolicitedWrites,
+			RefusesPostsInError: true,
+			Firmware:            "0.0.0", VendorID: 0x1d0f, PartID: 0xefa1, CompletionVectors: 2,
 			MaxPDs: 128, MaxMRs: 1 << 16, MaxCQs: 512, MaxQPs: 256, MaxAHs: 1024, MaxMRSize: 1 << 36,
 			MaxCQDepth: 1 << 15, MaxQPDepth: 1024, MaxSGE: 2, MaxReadSGE: 1, MaxWriteSGE: 1, MaxInline: 32,
 			MaxSendSize: efaMessageSize, MaxRDMASize: 1 << 30, MaxQPNumber: math.MaxUint16,
@@ -71,7 +72,8 @@ func (m Model) info() driver.Info {
 			driver.FeatureRead | driver.FeatureWrite | driver.FeatureAtomics | driver.FeatureUnsignaled |
 			driver.FeatureFence | driver.FeatureSolicited | driver.FeatureSRQ | driver.FeatureCQEvents |
 			driver.FeatureCQResize | driver.FeatureCQModeration | driver.FeatureTimestamps | driver.FeatureWindows |
-			driver.FeatureReregister | driver.FeatureDeviceMemory | driver.FeatureDMABuf | driver.FeatureMulticast,
+			driver.FeatureReregister | driver.FeatureDeviceMemory | driver.FeatureDMABuf | driver.FeatureMulticast |
+			driver.FeatureScatterToCQE,
 		Firmware: "0.0.0", VendorID: 0x02c9, PartID: 4119, CompletionVectors: 8, ClockHz: uint64(time.Second),
 		MaxPDs: 1 << 23, MaxMRs: 1 << 22, MaxMWs: 1 << 22, MaxCQs: 1 << 24, MaxQPs: 1 << 17, MaxSRQs: 1 << 23,
 		MaxAHs: math.MaxInt32, MaxMulticastGroups: 1 << 21, MaxMRSize: math.MaxUint64, MaxDeviceMemory: 128 << 10,

@@ -12,14 +12,15 @@ const forEver = 7
 
 // A qp is a queue pair.
 type qp struct {
-	f       *Fabric
-	nic     *nic
-	kind    driver.QPType
-	number  uint32
-	handles []*qpHandle // several only for an XRC receive QP
-	pd      *pd
-	domain  *domain
-	dcKey   uint64
+	f                 *Fabric
+	nic               *nic
+	kind              driver.QPType
+	number            uint32
+	handles           []*qpHandle // several only for an XRC receive QP
+	pd                *pd
+	domain            *domain
+	unsolicitedWrites bool
+	dcKey             uint64
 
 	send   *sendQueue // nil if it has none
 	recv   *recvQueue // its own or an SRQ's, or nil
@@ -49,6 +50,7 @@ func (c *session) CreateQP(spec driver.QPSpec) (driver.QP, error) {
 		return nil, err
 	}
 	q := &qp{f: c.f, nic: c.nic, kind: spec.Type, number: c.nic.number(), dcKey: spec.DCKey, port: c.device.ports[0]}
+	q.unsolicitedWrites = spec.UnsolicitedWrites
 	q.pd, _ = spec.PD.(*pd)
 	q.recvCQ, _ = spec.RecvCQ.(*cq)
 	if x, ok := spec.XRCD.(*xrcd); ok {
@@ -122,6 +124,7 @@ func (q *qp) freeSlots() {
 	}
 	if q.recv != nil && !q.shared {
 		_ = q.recvCQ.owe(-int(q.recv.outstanding.Swap(0)))
+		q.recv.total.Store(0)
 	}
 }
 

@@ -29,9 +29,11 @@ type recvQueue struct {
 	sges        fifo[driver.SGE]
 	taken       []driver.SGE // of the receive that was taken last
 	outstanding atomic.Int64
+	total       atomic.Uint64
 	awaited     bool // A sender may be parked on it.
 }
 
+func (q *recvQueue) Posted() uint64   { return q.total.Load() }
 func (q *recvQueue) Outstanding() int { return int(q.outstanding.Load()) }
 
 func (q *recvQueue) Post(id uint64, buf driver.SGE) error { return q.PostList(id, []driver.SGE{buf}) }
@@ -71,6 +73,7 @@ func (q *recvQueue) makeRoom(n int) error {
 	if err := q.cq.owe(n); err != nil {
 		return err
 	}
+	q.total.Add(uint64(n))
 	q.outstanding.Add(int64(n))
 	return nil
 }

@@ -19,10 +19,6 @@ type result struct {
 	value uint64
 }
 
-func sends(op driver.Op) bool {
-	return op == driver.OpSend || op == driver.OpSendImm || op == driver.OpSendInvalidate
-}
-
 func writes(op driver.Op) bool { return op == driver.OpWrite || op == driver.OpWriteImm }
 
 // arrive hands a packet to the QP that it is for.
@@ -95,7 +91,7 @@ func (q *qp) receiveDC(p *packet) {
 
 // receiveUC drops what it cannot carry out. Only a receive that fails ends the connection.
 func (q *qp) receiveUC(p *packet) {
-	if answer := q.execute(p); answer.status != driver.StatusSuccess && sends(p.Op) {
+	if answer := q.execute(p); answer.status != driver.StatusSuccess && p.Op.IsSend() {
 		q.fail()
 	}
 }
@@ -207,10 +203,10 @@ func (q *qp) execute(p *packet) reply {
 		}
 		domain, queue, completions = s.pd, &s.recvQueue, s.cq
 	}
-	if (sends(p.Op) || p.Op == driver.OpWriteImm) && queue.posted.len == 0 {
+	if (p.Op.IsSend() || p.Op == driver.OpWriteImm && !q.unsolicitedWrites) && queue.posted.len == 0 {
 		return reply{notReady: queue, delay: q.attr.RNRDelay.Duration()}
 	}
-	if sends(p.Op) {
+	if p.Op.IsSend() {
 		return reply{status: q.deliver(p, queue, completions, nil)}
 	}
 	right := rightFor(p.Op)
@@ -261,11 +257,16 @@ func (q *qp) deliver(p *packet, queue *recvQueue, completions *cq, header *netwo
 	if p.Op == driver.OpSendInvalidate && !q.invalidate(p.Imm) {
 		return driver.StatusRemoteAccess
 	}
-	e, room := queue.take(), 0
+	e, room := entry{}, 0
+	if p.Op == driver.OpWriteImm && q.unsolicitedWrites {
+		e.Flags = driver.Unsolicited
+	} else {
+		e = queue.take()
+	}
 	if header != nil {
 		room = len(header)
 	}
-	if e.Status == driver.StatusSuccess && sends(p.Op) {
+	if e.Status == driver.StatusSuccess && p.Op.IsSend() {
 		e.Status = queue.fill(p, header, room)
 	}
 	if e.Status != driver.StatusSuccess {
@@ -281,7 +282,7 @@ func (q *qp) deliver(p *packet, queue *recvQueue, completions *cq, header *netwo
 	e.Len = p.Len + uint32(room)
 	switch p.Op {
 	case driver.OpWriteImm:
-		e.Op, e.Imm, e.Flags = driver.OpRecvWriteImm, p.Imm, driver.HasImm
+		e.Op, e.Imm, e.Flags = driver.OpRecvWriteImm, p.Imm, e.Flags|driver.HasImm
 	case driver.OpSendImm:
 		e.Imm, e.Flags = p.Imm, driver.HasImm
 	case driver.OpSendInvalidate:

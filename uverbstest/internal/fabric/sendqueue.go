@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/queue"
 	"github.com/goverbs/goverbs/uverbstest/internal/dma"
 )
 
@@ -51,7 +52,7 @@ func (r *request) local() bool {
 type sendQueue struct {
 	qp     *qp
 	cq     *cq
-	ledger driver.Ledger
+	ledger queue.Ledger
 
 	// These are the poster's, who needs no lock until it commits.
 	dest         driver.Dest
@@ -64,14 +65,6 @@ type sendQueue struct {
 var errInlineWrite = fmt.Errorf("EFA has no inline writes: %w", errors.ErrUnsupported)
 
 func (s *sendQueue) Address(dest driver.Dest) { s.dest = dest }
-
-func (s *sendQueue) Transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, at driver.Target) error {
-	return s.Post(&driver.Request{ID: id, Op: op, Flags: flags, Len: local.Len, Local: []driver.SGE{local}, Remote: at})
-}
-
-func (s *sendQueue) Inline(id uint64, op driver.Op, flags driver.Flags, data []byte, at driver.Target) error {
-	return s.Post(&driver.Request{ID: id, Op: op, Flags: flags, Len: uint32(len(data)), Inline: data, Remote: at})
-}
 
 func (s *sendQueue) Post(given *driver.Request) error {
 	if s.qp.kind == driver.SRD && len(given.Inline) > 0 && writes(given.Op) {
@@ -92,7 +85,7 @@ func (s *sendQueue) Post(given *driver.Request) error {
 		Imm: given.Imm, Operand: given.Operand, Swap: given.Swap, Bind: given.Bind,
 	}
 	r.dest, r.progress = s.dest, progress{}
-	r.number = s.ledger.Add(driver.Entry{Flags: given.Flags})
+	r.number = s.ledger.Add(queue.Entry{Flags: given.Flags})
 	s.batch = append(s.batch, r)
 	return nil
 }
@@ -127,6 +120,7 @@ func (s *sendQueue) Abort() {
 	s.batch, s.spare = s.batch[:0], append(s.spare, s.batch...)
 }
 
+func (s *sendQueue) Posted() uint64   { return s.ledger.Posted() }
 func (s *sendQueue) Outstanding() int { return s.ledger.Outstanding() }
 
 func (s *sendQueue) Mark() error {
@@ -139,7 +133,7 @@ func (s *sendQueue) Mark() error {
 	return s.Commit()
 }
 
-func (s *sendQueue) Free() {}
+func (s *sendQueue) Freer() func() { return func() {} }
 
 // retire frees the slots that a polled completion stands for. SRD completes in any order, so there it is just one.
 func (s *sendQueue) retire(number uint64) {

@@ -98,7 +98,9 @@ func receiveSRD(t *qp, p *packet) reply {
 	switch {
 	case t == nil || t.kind != driver.SRD || !t.accepts(p) || t.attr.QKey != p.dest.QKey:
 		return reply{status: driver.StatusRemoteInvalidDestination}
-	case !sends(p.Op) && t.pd.handles[p.from] == 0:
+	case p.Op == driver.OpWriteImm && t.unsolicitedWrites != p.sender.unsolicitedWrites:
+		return reply{status: driver.StatusRemoteInvalidRequest}
+	case !p.Op.IsSend() && t.pd.handles[p.from] == 0:
 		return reply{status: driver.StatusRemoteOperation}
 	}
 	return t.executeOnce(p)

@@ -108,7 +108,9 @@ func (c *Context) ioctl(request unsafe.Pointer) unix.Errno {
 		ObjectID: uint16(header.object_id),
 		MethodID: uint16(header.method_id),
 		context:  c,
-		attrs:    unsafe.Slice((*C.struct_ib_uverbs_attr)(unsafe.Add(request, unsafe.Sizeof(*header))), header.num_attrs),
+	}
+	if header.num_attrs > 0 { // Otherwise the pointer would be past the request's end, which the collector forbids.
+		call.attrs = unsafe.Slice((*C.struct_ib_uverbs_attr)(unsafe.Add(request, unsafe.Sizeof(*header))), header.num_attrs)
 	}
 	err := call.serve()
 	if err == nil {

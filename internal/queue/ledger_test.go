@@ -1,4 +1,4 @@
-package driver
+package queue
 
 import (
 	"math/rand/v2"
@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/goverbs/goverbs/internal/driver"
 )
 
 func TestLedgerAgainstASlice(t *testing.T) {
@@ -32,7 +34,7 @@ func TestLedgerAgainstASlice(t *testing.T) {
 					model, published = model[skip+1:], published-skip-1
 				}
 			default:
-				e := Entry{ID: id, Flags: Flags(random.IntN(2))}
+				e := Entry{ID: id, Flags: driver.Flags(random.IntN(2))}
 				err := l.Admit(e.Flags)
 				require.Equal(t, wantAdmit(model, depth, e), err)
 				if err == nil {
@@ -47,12 +49,12 @@ func TestLedgerAgainstASlice(t *testing.T) {
 }
 
 func wantAdmit(model []Entry, depth int, e Entry) error {
-	signalled := func(e Entry) bool { return e.Flags&Unsignaled == 0 }
+	signalled := func(e Entry) bool { return e.Flags&driver.Unsignaled == 0 }
 	switch {
 	case len(model) == depth:
-		return ErrQueueFull
+		return driver.ErrQueueFull
 	case len(model) == depth-1 && !signalled(e) && !slices.ContainsFunc(model, signalled):
-		return ErrNoSignal
+		return driver.ErrNoSignal
 	}
 	return nil
 }

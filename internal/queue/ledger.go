@@ -1,9 +1,7 @@
-package driver
+package queue
 
 import (
-	"math/bits"
-	"unsafe"
-
+	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/latch"
 )
 
@@ -11,53 +9,51 @@ import (
 type Entry struct {
 	ID    uint64
 	Len   uint32
-	Op    Op
-	Flags Flags
+	Op    driver.Op
+	Flags driver.Flags
 }
 
 // A Ledger counts the slots of a queue that completes in order, and keeps each
 // request until then. Requests are numbered from zero. One goroutine at a time
 // posts and one retires.
 type Ledger struct {
-	entries []Entry
-	mask    uint64
-	depth   uint64
-	next    uint64 // the poster's own
-	posted  latch.Counter
-	retired latch.Counter
+	next        uint64 // the poster's own
+	posted      latch.Counter
+	retired     latch.Counter
+	entries     array[Entry]
+	mask, depth uint32
 }
 
 // Init makes the ledger take depth requests.
 func (l *Ledger) Init(depth int) {
-	l.depth = uint64(depth)
-	l.entries = make([]Entry, 1<<bits.Len(uint(max(depth, 1)-1)))
-	l.mask = uint64(len(l.entries) - 1)
+	size := PowerOfTwo(depth)
+	l.entries, l.mask, l.depth = makeArray[Entry](size), uint32(size-1), uint32(depth)
 }
 
 // Room returns the number of free slots.
-func (l *Ledger) Room() uint64 { return l.depth - (l.next - l.retired.Load()) }
+func (l *Ledger) Room() uint64 { return uint64(l.depth) - (l.next - l.retired.Load()) }
 
 // Admit says whether a send queue takes one more request. It can refuse only
 // when Room is below two, so a fast path asks only then.
 //
 // Only a completion frees slots, so the last slot is kept for a signalled
 // request when no other is outstanding. The queue can thus always recover.
-func (l *Ledger) Admit(flags Flags) error {
+func (l *Ledger) Admit(flags driver.Flags) error {
 	switch room := l.Room(); {
 	case room == 0:
-		return ErrQueueFull
-	case room > 1 || flags&Unsignaled == 0:
+		return driver.ErrQueueFull
+	case room > 1 || flags&driver.Unsignaled == 0:
 		return nil
 	}
 	for n := l.next; n > l.retired.Load(); n-- {
-		if l.entry(n-1).Flags&Unsignaled == 0 {
+		if l.entry(n-1).Flags&driver.Unsignaled == 0 {
 			return nil
 		}
 	}
 	if l.Room() > 1 { // a completion was polled meanwhile
 		return nil
 	}
-	return ErrNoSignal
+	return driver.ErrNoSignal
 }
 
 // Add records a request, for which there is room, and returns its number.
@@ -72,7 +68,7 @@ func (l *Ledger) Add(e Entry) uint64 {
 func (l *Ledger) Next() uint64 { return l.next }
 
 // Pending returns how many requests were added since Publish or Rollback.
-func (l *Ledger) Pending() uint64 { return l.next - l.posted.Load() }
+func (l *Ledger) Pending() uint64 { return l.next - l.posted.Peek() }
 
 // Publish lets the added requests be retired. It comes before the doorbell.
 func (l *Ledger) Publish() { l.posted.Store(l.next) }
@@ -82,9 +78,6 @@ func (l *Ledger) Rollback() { l.next = l.posted.Load() }
 
 // Oldest returns the number of the oldest request that was not retired.
 func (l *Ledger) Oldest() uint64 { return l.retired.Load() }
-
-// Published returns the number of the first request that was not published.
-func (l *Ledger) Published() uint64 { return l.posted.Load() }
 
 // At returns the entry of a request that was added and not yet retired.
 func (l *Ledger) At(n uint64) Entry { return *l.entry(n) }
@@ -103,6 +96,9 @@ func (l *Ledger) Retire(n uint64) (e Entry, ok bool) {
 // Pass is Retire for a caller that knows n to be outstanding.
 func (l *Ledger) Pass(n uint64) { l.retired.Store(n + 1) }
 
+// Posted counts the published requests, and so is the number of the first that is not.
+func (l *Ledger) Posted() uint64 { return l.posted.Load() }
+
 // Outstanding counts the published requests that were not retired.
 func (l *Ledger) Outstanding() int {
 	retired := l.retired.Load()
@@ -112,7 +108,7 @@ func (l *Ledger) Outstanding() int {
 // NeedsMarker reports whether the newest outstanding request is unsignalled
 // and there is room for a request behind it.
 func (l *Ledger) NeedsMarker() bool {
-	return l.Outstanding() > 0 && l.Room() > 0 && l.entry(l.next-1).Flags&Unsignaled != 0
+	return l.Outstanding() > 0 && l.Room() > 0 && l.entry(l.next-1).Flags&driver.Unsignaled != 0
 }
 
 // Reset forgets all requests and numbers the next one zero. Nobody posts or
@@ -123,7 +119,4 @@ func (l *Ledger) Reset() {
 	l.posted.Store(0)
 }
 
-// entry needs no bounds check, which the compiler cannot tell from the mask.
-func (l *Ledger) entry(n uint64) *Entry {
-	return (*Entry)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(l.entries)), n&l.mask*uint64(unsafe.Sizeof(Entry{}))))
-}
+func (l *Ledger) entry(n uint64) *Entry { return l.entries.at(uint32(n) & l.mask) }
