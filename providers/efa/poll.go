@@ -33,7 +33,10 @@ func (cq *completionQueue) Poll(cs []driver.Completion) (int, error) {
 		kind := head.flags() & abi.EFACDescCommonQTypeMask >> queueKindShift
 		q := cq.queues.Find(sourceOf(uint32(e.Common.QPNum), kind))
 		c := &cs[n]
-		if head.flags()&abi.EFACDescCommonUnsolicitedMask != 0 && kind == abi.EFARecvQueue && q != nil && q.unsolicited {
+		if head.flags()&abi.EFACDescCommonUnsolicitedMask != 0 {
+			if q == nil || !q.unsolicited {
+				return cq.corrupt(n)
+			}
 			cq.describeUnsolicited(c, e, head)
 			n++
 			continue

@@ -172,7 +172,9 @@ func FuzzPoll(f *testing.F) {
 
 func TestAnUnsolicitedWriteUsesNoReceive(t *testing.T) {
 	r := newRig(t, 4, 4)
+	r.Detach()
 	r.recv.unsolicited = true
+	r.Attach()
 	require.NoError(t, r.recv.Post(9, testBuffer))
 	e := entry(abi.EFARecvQueue, 0)
 	e[3] |= abi.EFACDescCommonUnsolicitedMask | abi.EFACDescCommonHasImmMask | abi.EFARDMAWrite<<4

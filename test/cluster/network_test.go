@@ -27,10 +27,9 @@ func TestConnectionOutlivesAFailedARP(t *testing.T) {
 	echoes(t, c)
 	change(t, "echo 100 >/proc/sys/net/ipv4/neigh/veth0/retrans_time_ms", "echo 1000 >/proc/sys/net/ipv4/neigh/veth0/retrans_time_ms")
 	mend := guest.Netem(t, "loss 100%", guest.A)
-	shell(t, "ip neigh flush dev veth0")
-	probe := rig.Must(net.Dial("udp", netip.AddrPortFrom(guest.B.IPv4, 9).String()))(t)
-	defer probe.Close()
-	rig.Must(probe.Write([]byte{0}))(t)
+	neighbour := guest.B.IPv4.String() + " dev veth0" // The guest's entry is permanent.
+	change(t, "ip neigh delete "+neighbour, "ip neigh replace "+neighbour+" lladdr $(cat /sys/class/net/veth1/address)")
+	shell(t, "ip neigh replace "+neighbour+" use")
 	rig.Until(t, "ARP to fail", func() bool { return strings.Contains(shell(t, "ip -4 neigh show dev veth0"), "FAILED") })
 	mend()
 	echoes(t, c)

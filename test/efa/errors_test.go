@@ -62,7 +62,7 @@ func TestLimitsAreNamedAndNothingIsPosted(t *testing.T) {
 		cases[`largest RDMA size.* 16777216`] = refused(func(q uverbs.Batch) { q.Read(2, huge.Remote(), 0, huge.Local()) })
 	}
 	if !a.lacks(uverbs.FeatureWrite) {
-		cases[`for a write.* 1`] = refused(func(q uverbs.Batch) { q.Write(2, b.mr.Remote(), 0, small, small) })
+		cases[`MaxWriteSGE.* 1`] = refused(func(q uverbs.Batch) { q.Write(2, b.mr.Remote(), 0, small, small) })
 	}
 	for pattern, err := range cases {
 		if assert.ErrorIs(t, err, uverbs.ErrInvalid, pattern) {

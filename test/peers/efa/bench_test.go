@@ -11,7 +11,7 @@ import (
 // provider has one sub-CQ, which is libefa's cheapest. The device has no atomics, SRQs or unsignalled requests.
 func provider(tb testing.TB) rig.Provider {
 	p := rig.Provider{
-		Device: pretendDevice(1), MaxInline: inlineSize, Type: uverbs.SRD, AsVendorType: asSRD,
+		Device: pretendDevice(1, verbs.Release(tb) >= firstWithWrites), MaxInline: inlineSize, Type: uverbs.SRD, AsVendorType: asSRD,
 		Listed: sendOpcodes, Built: srdOpcodes(tb), PollsLazily: true,
 		Operations: []rig.Operation{
 			rig.Read, rig.Send, rig.SendImm, rig.Inline8, rig.Inline32, rig.TwoBuffers, rig.UDSend,

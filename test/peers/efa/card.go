@@ -44,13 +44,13 @@ const (
 	capRDMAWrite = 1 << 5 // newer than the system's headers
 )
 
-// pretendDevice describes an adapter whose CQs have so many sub-CQs.
-func pretendDevice(subCQs int) pretend.Device {
+// pretendDevice describes an adapter whose CQs have so many sub-CQs. One with writes has longer entries in them.
+func pretendDevice(subCQs int, writes bool) pretend.Device {
 	return pretend.Device{
 		Name: deviceName, DriverID: C.RDMA_DRIVER_EFA, Vendor: 0x1d0f, Part: 0xefa1,
 		Limits: pretend.Limits{QueueDepth: maxDepth, SGEs: sendSGEs, ReadSGEs: 1},
 		MTU:    4096, MaxMessageSize: mtu,
-		NewDriver: func(c *pretend.Context) pretend.Driver { return &card{context: c, subCQs: subCQs} },
+		NewDriver: func(c *pretend.Context) pretend.Driver { return &card{context: c, subCQs: subCQs, writes: writes} },
 	}
 }
 
@@ -58,6 +58,7 @@ func pretendDevice(subCQs int) pretend.Device {
 type card struct {
 	context *pretend.Context
 	subCQs  int
+	writes  bool
 	cqs     []*cardCQ
 	qps     []*cardQP
 	entry   []byte // what completeNext returned last
@@ -101,10 +102,14 @@ func (c *card) Serve(call *pretend.Call) error {
 			max_llq_size: maxDepth * descriptorSize, max_tx_batch: maxBatch, min_sq_wr: minSends,
 		})
 	case pretend.QueryDevice:
+		var writes C.__u32
+		if c.writes {
+			writes = capRDMAWrite
+		}
 		pretend.Encode(call.Out, C.struct_efa_ibv_ex_query_device_resp{
 			max_sq_wr: maxDepth, max_rq_wr: maxDepth, max_sq_sge: sendSGEs, max_rq_sge: recvSGEs, max_rdma_size: maxRDMA,
 			device_caps: C.EFA_QUERY_DEVICE_CAPS_RDMA_READ | C.EFA_QUERY_DEVICE_CAPS_RNR_RETRY |
-				C.EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS | capRDMAWrite,
+				C.EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS | writes,
 		})
 	case pretend.CreateAH:
 		pretend.Encode(call.Out, C.struct_efa_ibv_create_ah_resp{efa_address_handle: C.__u16(call.Object.Number)})

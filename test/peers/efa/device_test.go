@@ -150,4 +150,7 @@ func (c *cards) MaskCompletion(_ *oracle.QP, _, ours *verbs.Completion) {
 	}
 }
 
-func (c *cards) MaskPayload(r pretend.Record) []byte { return r.In }
+// MaskPayload drops trailing zeros. The kernel takes a shorter payload, as of an old libefa, as if it had them.
+func (c *cards) MaskPayload(r pretend.Record) []byte {
+	return append([]byte{}, bytes.TrimRight(r.In, "\x00")...)
+}

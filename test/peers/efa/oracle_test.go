@@ -16,7 +16,7 @@ func profile(tb testing.TB, subCQs int) oracle.Profile {
 	ud := srd
 	ud.Name, ud.Opcodes, ud.Built = verbs.UD, sendOpcodes, sendOpcodes
 	return oracle.Profile{
-		Library: "libefa", Device: pretendDevice(subCQs), Unordered: true,
+		Library: "libefa", Device: pretendDevice(subCQs, verbs.Release(tb) >= firstWithWrites), Unordered: true,
 		Transports: map[uverbs.QPType]oracle.Transport{uverbs.SRD: srd, uverbs.UD: ud},
 		Sizes: oracle.Sizes{
 			CQDepth:   oracle.Range{Least: 600, Most: 700}, // for all that the QPs can hold

@@ -115,6 +115,7 @@ func (d *Device) generalCapabilities() fields {
 		{0x1c3, 5}:  logMaxMessage,                // log_max_msg
 		{0x1fc, 4}:  bit(!o.CQEVersion0),          // cqe_version
 		{0x207, 1}:  bit(o.RelaxedOnly),           // umr_modify_entity_size_disabled, so that each region is a CREATE_MKEY
+		{0x215, 1}:  1,                            // sctr_data_cqe
 		{0x21a, 1}:  1,                            // dct
 		{0x21c, 1}:  ethernet,                     // eth_net_offloads
 		{0x21d, 1}:  bit(o.Ethernet && !o.NoRoCE), // roce
