@@ -1,6 +1,8 @@
 package rdmacm
 
 import (
+	"context"
+	"log/slog"
 	"net/netip"
 	"time"
 
@@ -39,6 +41,9 @@ type Config struct {
 
 	// Host is the machine to connect from or to listen on; this one if zero.
 	Host uverbs.Host `json:"-"`
+
+	// Logger hears of connections that are made, refused or ended, and of a listener's failover. With nil, nothing is logged.
+	Logger *slog.Logger `json:"-"`
 }
 
 const defaultBacklog = 128
@@ -51,6 +56,18 @@ func (c Config) check() error {
 		return invalidf("AckTimeout is %v, want 0 to %v", c.AckTimeout, ibta.LongestTimeout.Duration())
 	}
 	return nil
+}
+
+// log says what became of a route.
+func (c Config) log(level slog.Level, message string, r Route, cause error) {
+	if c.Logger == nil {
+		return
+	}
+	attrs := []slog.Attr{slog.String("device", r.Device), slog.Any("local", r.Local), slog.Any("remote", r.Remote)}
+	if cause != nil {
+		attrs = append(attrs, slog.Any("cause", cause))
+	}
+	c.Logger.LogAttrs(context.Background(), level, message, attrs...)
 }
 
 // system returns what stands behind Host.

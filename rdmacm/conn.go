@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 
@@ -18,6 +19,7 @@ type Conn struct {
 	id   driver.CMID
 	path atomic.Pointer[path] // Connect may change the local port.
 	done chan struct{}
+	cfg  Config
 
 	mu      sync.Mutex
 	used    bool       // by a handshake, which may still be running
@@ -27,8 +29,8 @@ type Conn struct {
 	sources []*eventq.Source[Event]
 }
 
-func newConn(id driver.CMID, p *path) *Conn {
-	c := &Conn{id: id, done: make(chan struct{})}
+func newConn(id driver.CMID, p *path, cfg Config) *Conn {
+	c := &Conn{id: id, cfg: cfg, done: make(chan struct{})}
 	c.path.Store(p)
 	return c
 }
@@ -42,7 +44,7 @@ func Resolve(ctx context.Context, address string, cfg Config) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newConn(id, found), nil
+	return newConn(id, found, cfg), nil
 }
 
 // Route returns the addresses, and the device that the queue pair must be on.
@@ -115,11 +117,13 @@ func (c *Conn) settle(ctx context.Context, s *setup, peerData []byte, err error)
 	}
 	c.mu.Unlock()
 	if err != nil {
+		c.cfg.log(slog.LevelWarn, "RDMA connection refused or failed", c.Route(), err)
 		s.abandon(err)
 		c.end(err)
 		_ = c.id.Close(ctx) // err says more
 		return err
 	}
+	c.cfg.log(slog.LevelInfo, "RDMA connection made", c.Route(), nil)
 	go c.watch()
 	return nil
 }
@@ -135,6 +139,7 @@ func (c *Conn) watch() {
 		err = eventError(e)
 	}
 	c.end(err)
+	c.cfg.log(slog.LevelInfo, "RDMA connection ended", c.Route(), err)
 	if errors.Is(err, ErrDisconnected) {
 		_ = c.id.Disconnect(context.Background()) // answers the peer; without it, the peer times out
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"sync/atomic"
 	"syscall"
@@ -52,6 +53,9 @@ func listen(ctx context.Context, space driver.PortSpace, address string, cfg Con
 func (l *Listener) start(ctx context.Context) (err error) {
 	spec := l.cfg.spec(l.space)
 	spec.Backlog = cmp.Or(l.cfg.Backlog, defaultBacklog)
+	spec.FailedOver = func(local netip.AddrPort) {
+		l.cfg.log(slog.LevelWarn, "RDMA listener failed over", Route{Local: local}, nil)
+	}
 	if l.addr.Addr() == netip.IPv6Unspecified() {
 		spec.IPv6Only, spec.DualStack = l.cfg.IPv6Only, !l.cfg.IPv6Only
 	}
@@ -153,7 +157,7 @@ func (r *Request) Accept(ctx context.Context, qp *uverbs.QP, params Params) (*Co
 	}
 	s.listener = &r.cfg
 	s.agree(r.peer)
-	c := newConn(r.id, r.path)
+	c := newConn(r.id, r.path, r.cfg)
 	c.used = true
 	gone, err := r.handshake(ctx, s)
 	if err := c.settle(ctx, s, r.peer.PrivateData, err); err != nil {
@@ -208,6 +212,7 @@ func (r *Request) Reject(privateData []byte) error {
 	if err != nil {
 		return r.path.failure("reject", err)
 	}
+	r.cfg.log(slog.LevelWarn, "RDMA request refused", r.Route(), r.err)
 	ctx := context.Background()
 	if err = r.id.Reject(ctx, privateData); errors.Is(err, syscall.EINVAL) {
 		err = nil // the peer has left already
@@ -220,5 +225,6 @@ func (r *Request) Close() error {
 	if r.answered.Swap(true) {
 		return nil
 	}
+	r.cfg.log(slog.LevelWarn, "RDMA request refused", r.Route(), r.err)
 	return r.path.failure("close", r.id.Close(context.Background()))
 }

@@ -222,7 +222,7 @@ func halt(qp *uverbs.QP, cause error) {
 	}
 	// This fails only if qp is closed or its device is lost, and then nobody waits.
 	_ = flushes.Do(context.Background(), func() error {
-		return qp.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateError)})
+		return qp.Fail(fmt.Errorf("its connection has ended: %w", cause))
 	})
 }
 

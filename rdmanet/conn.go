@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/goverbs/goverbs/internal/rsocket"
+	"github.com/goverbs/goverbs/uverbs"
 )
 
 // ErrProtocol is matched by the error of a connection whose peer sent something
@@ -19,6 +20,7 @@ const opNetwork = "rdma"
 // Conn is a byte stream over an RDMA connection. It is safe for concurrent
 // use. Errors other than [io.EOF] are of type [*net.OpError].
 type Conn struct {
+	qp            *uverbs.QP
 	stream        *rsocket.Stream
 	local, remote *net.TCPAddr
 }

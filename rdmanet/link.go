@@ -39,6 +39,7 @@ func (l *link) start(peer rsocket.Hello, opts Options) *Conn {
 	route := l.cm.Route()
 	return &Conn{
 		stream: rsocket.New(l, l.memory(), peer, rsocket.Options{KeepAlive: opts.KeepAlive, Linger: opts.Linger, MaxMessage: l.maxMessage}),
+		qp:     l.qp,
 		local:  net.TCPAddrFromAddrPort(route.Local), remote: net.TCPAddrFromAddrPort(route.Remote),
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -80,6 +81,8 @@ type Listener struct {
 	ctx     context.Context // its cause is Accept's lasting error
 	stop    context.CancelCauseFunc
 	workers sync.WaitGroup
+
+	accepted, refused atomic.Uint64
 }
 
 var _ net.Listener = (*Listener)(nil)
@@ -106,6 +109,7 @@ func (l *Listener) serve() {
 		case l.places <- struct{}{}:
 			l.workers.Go(func() { l.admit(req) })
 		default:
+			l.refused.Add(1)
 			_ = req.Close() // if the refusal cannot be sent, the peer times out
 		}
 	}
@@ -118,6 +122,7 @@ func (l *Listener) admit(req *rdmacm.Request) {
 		l.ready <- c
 		return
 	}
+	l.refused.Add(1)
 	<-l.places
 	if err != nil && l.ctx.Err() == nil {
 		select {
@@ -189,6 +194,7 @@ func (l *Listener) AcceptRDMA(ctx context.Context) (*Conn, error) {
 		select {
 		case c := <-l.ready:
 			<-l.places
+			l.accepted.Add(1)
 			return c, nil
 		case err = <-l.failed:
 		case <-l.ctx.Done():

@@ -3,6 +3,7 @@ package rdmanet
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"net"
 	"time"
 
@@ -35,9 +36,10 @@ type Options struct {
 	// that dials with a larger one is refused, and Accept reports that.
 	MTU int
 
-	// AckTimeout and TOS are as in [rdmacm.Config].
+	// AckTimeout, TOS and Logger are as in [rdmacm.Config].
 	AckTimeout time.Duration
 	TOS        uint8
+	Logger     *slog.Logger `json:"-"`
 }
 
 const (
@@ -69,7 +71,7 @@ func checkBuffer(name string, size int) error {
 }
 
 func (o Options) config() rdmacm.Config {
-	return rdmacm.Config{AckTimeout: o.AckTimeout, TOS: o.TOS}
+	return rdmacm.Config{AckTimeout: o.AckTimeout, TOS: o.TOS, Logger: o.Logger}
 }
 
 // familyOf also takes TCP's names, which is what net/http passes to a dialer.

@@ -63,7 +63,7 @@ func (c *Completion) Err() error {
 	if c.raw.Status == driver.StatusSuccess {
 		return nil
 	}
-	return newCompletionError(&c.raw)
+	return completionErrorOf(&c.raw)
 }
 
 // Len returns the number of bytes that were moved. On a UD QP, a receive's

@@ -39,11 +39,12 @@ type CQConfig struct {
 
 // A CQ is a completion queue, where the requests of any number of QPs end.
 type CQ struct {
-	lock    latch.Lock // guards ring, backlog, armed and qps
-	ring    driver.CQ
-	backlog backlog
-	armed   arming
-	qps     map[uint32]*QP // that are attached, by number
+	lock     latch.Lock // guards ring, backlog, armed, qps and failures
+	ring     driver.CQ
+	backlog  backlog
+	armed    arming
+	qps      map[uint32]*QP // that are attached, by number
+	failures uint64
 
 	dev     *Device
 	spoiled atomic.Bool // by an overrun
@@ -181,7 +182,9 @@ func (cq *CQ) pollError(detail error) error {
 // overrun spoils the CQ for good: requests whose completions were lost would
 // otherwise be waited for in vain.
 func (cq *CQ) overrun() {
-	cq.spoiled.Store(true)
+	if logger := cq.dev.logger.Load(); !cq.spoiled.Swap(true) && logger != nil {
+		go logger.Error("CQ lost completions", "cq", cq, "depth", cq.Depth()) // as in QP.blame
+	}
 	cq.wake()
 }
 
@@ -203,6 +206,9 @@ func (cq *CQ) Moderate(count int, period time.Duration) error {
 		return cq.ring.Moderate(count, period)
 	})
 }
+
+// Device returns the CQ's device.
+func (cq *CQ) Device() *Device { return cq.dev }
 
 // String names the CQ.
 func (cq *CQ) String() string { return fmt.Sprintf("%s CQ #%d", cq.dev, cq.object.cookie) }
@@ -227,5 +233,3 @@ func (cq *CQ) shutQueues() {
 		cq.timer.Stop()
 	}
 }
-
-func (cq *CQ) noteFailure(driver.Completion) {}

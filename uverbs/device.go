@@ -2,6 +2,7 @@ package uverbs
 
 import (
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -33,6 +34,7 @@ type Device struct {
 	numbers       numbers
 	registrations registrations
 
+	logger  atomic.Pointer[slog.Logger]
 	cookies atomic.Uint64
 	lost    atomic.Bool
 
@@ -54,6 +56,9 @@ func (h Host) openNode(n driver.Node) (*Device, error) {
 		return nil, failure("open", d, explainOpen(d.explainQuota(err)))
 	}
 	d.readers.Go(d.readAsyncEvents)
+	if h == (Host{}) {
+		openDevices.Store(d, nil)
+	}
 	return d, nil
 }
 
@@ -119,6 +124,7 @@ func (d *Device) Close() error {
 		o.forget()
 	}
 	d.mu.Unlock()
+	openDevices.Delete(d)
 	errs = append(errs, failure("close", d, d.stop()))
 	d.mu.Lock()
 	d.state = closed
@@ -156,5 +162,5 @@ func (d *Device) MarkLost() {
 			object.receiver.open.Store(false)
 		}
 	}
-	d.listeners.deliver(Event{Type: EventDeviceLost, Device: d})
+	d.announce(Event{Type: EventDeviceLost, Device: d})
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"syscall"
 
@@ -132,57 +131,4 @@ func (pd *PD) RegisterDeviceMemory(m *DeviceMemory, offset, length int, access A
 		mr.object.adopt(&pd.object, &m.object)
 		return mr, nil
 	}, &pd.object, &m.object)
-}
-
-// RegisterDMABuf registers length bytes from offset of a dma-buf, which is how
-// GPUs and other devices share their memory. The MR has no Bytes, and keeps the
-// dma-buf alive after the file is closed.
-func (pd *PD) RegisterDMABuf(dmabuf *os.File, offset int64, length int, access Access) (*MR, error) {
-	d := pd.object.dev
-	return produce(d, "register dma-buf", func() (*MR, error) {
-		importer, err := extension[driver.DMABufDevice](d, FeatureDMABuf)
-		if err != nil {
-			return nil, err
-		}
-		spec, err := pd.foreignSpec(offset, length, access)
-		if err != nil {
-			return nil, err
-		}
-		spec.IOVA = spec.Start // the two must have the same offset in their page
-		registered, err := withDescriptor(dmabuf, func(fd uintptr) (driver.MR, error) {
-			return importer.RegisterDMABuf(fd, spec)
-		})
-		if errors.Is(err, syscall.EINVAL) {
-			return nil, explainf(ErrInvalid, err, "the file is no dma-buf, or %d bytes at offset %d lie outside it", length, offset)
-		} else if err != nil {
-			return nil, err
-		}
-		mr := pd.newMR(registered, spec)
-		mr.object.adopt(&pd.object)
-		return mr, nil
-	}, &pd.object)
-}
-
-// foreignSpec describes a registration of memory that is not this process's.
-func (pd *PD) foreignSpec(offset int64, length int, access Access) (driver.MRSpec, error) {
-	spec := driver.MRSpec{PD: pd.handle, Start: uint64(offset), Length: uint64(length), Access: driver.Access(access.complete())}
-	switch {
-	case length == 0:
-		return spec, errEmptyMemory
-	case offset < 0 || length < 0:
-		return spec, faultf(ErrOutOfRange, "the offset is %d and the length %d; neither may be negative", offset, length)
-	}
-	return spec, pd.object.dev.checkAccess(access, accessOfMR&^AccessOnDemand)
-}
-
-// withDescriptor calls f while the file cannot be closed.
-func withDescriptor[T any](file *os.File, f func(fd uintptr) (T, error)) (result T, err error) {
-	conn, failed := file.SyscallConn()
-	if failed == nil {
-		failed = conn.Control(func(fd uintptr) { result, err = f(fd) })
-	}
-	if failed != nil {
-		return result, explainf(ErrInvalid, failed, "the file is nil or closed")
-	}
-	return result, err
 }

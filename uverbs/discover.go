@@ -27,6 +27,10 @@ type DeviceInfo struct {
 	Index    int    // the kernel's index of the device; -1 where netlink is forbidden
 	Path     string // of its file in /dev/infiniband
 	Err      error  // why it cannot be opened, or nil
+
+	// Where the device is plugged in, or for rxe its network interface. Both are absent where sysfs does not say.
+	PCIAddress string        `json:",omitzero"` // as 0000:3b:00.0
+	NUMANode   Optional[int] `json:",omitzero"`
 }
 
 // subject names what an error is about when there is no object yet.
@@ -54,7 +58,9 @@ func (h Host) Devices() ([]DeviceInfo, error) {
 func describe(n driver.Node) DeviceInfo {
 	return DeviceInfo{
 		Name: n.Name, Provider: n.Provider, GUID: GUID(n.GUID), Index: n.Index, Path: n.Path,
-		Err: failure("open", subject(n.Name), explainOpen(n.Err)),
+		PCIAddress: n.Location.PCIPath[strings.LastIndex(n.Location.PCIPath, "/")+1:],
+		NUMANode:   Optional[int]{n.Location.NUMANode, n.Location.HasNUMANode},
+		Err:        failure("open", subject(n.Name), explainOpen(n.Err)),
 	}
 }
 
@@ -92,14 +98,22 @@ func (h Host) Open(name string) (*Device, error) {
 	if name == "" {
 		return h.openFirst(nodes)
 	}
+	n, err := nodeNamed(nodes, name)
+	if err != nil {
+		return nil, failure("open", who, err)
+	}
+	return h.openNode(n)
+}
+
+func nodeNamed(nodes []driver.Node, name string) (driver.Node, error) {
 	names := make([]string, len(nodes))
 	for i, n := range nodes {
 		if n.Name == name {
-			return h.openNode(n)
+			return n, nil
 		}
 		names[i] = n.Name
 	}
-	return nil, failure("open", who, faultf(ErrNoDevice, "there is no such RDMA device; this machine has %s", strings.Join(names, ", ")))
+	return driver.Node{}, faultf(ErrNoDevice, "there is no such RDMA device; this machine has %s", cmp.Or(strings.Join(names, ", "), "none"))
 }
 
 func (h Host) openFirst(nodes []driver.Node) (*Device, error) {

@@ -84,6 +84,9 @@ func failure(op string, subject fmt.Stringer, cause error) error {
 	if cause == nil {
 		return nil
 	}
+	if qp, ok := subject.(*QP); ok && qp.object.dev != nil {
+		return qp.newError(op, classify(cause))
+	}
 	return fmt.Errorf("uverbs: %s: %s: %w", subject, op, classify(cause))
 }
 

@@ -186,5 +186,5 @@ func (d *Device) handle(kind EventType, element uint64) {
 			return
 		}
 	}
-	d.listeners.deliver(event)
+	d.announce(event)
 }

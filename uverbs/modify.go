@@ -3,6 +3,7 @@ package uverbs
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"syscall"
 	"time"
 
@@ -97,6 +98,9 @@ func (qp *QP) move(from QPState, attr *QPAttr, k driver.QPAttr) error {
 	if err != nil {
 		return err
 	}
+	if to == StateError {
+		qp.blame(byModify, errModified) // This comes first, so that whoever the flush wakes finds it.
+	}
 	if err := qp.transition(&k); err != nil {
 		if from == StateSQD && errors.Is(err, syscall.EINVAL) {
 			return explainf(ErrState, err, "the send queue may still be draining; pause it with NotifyDrained, and wait for EventQPSendDrained")
@@ -104,6 +108,8 @@ func (qp *QP) move(from QPState, attr *QPAttr, k driver.QPAttr) error {
 		return explainModify(err, attr, source)
 	}
 	qp.record(&k, source)
+	qp.object.dev.log(slog.LevelInfo, "QP changed state", slog.Any("qp", qp),
+		slog.String("from", from.String()), slog.String("to", to.String()))
 	return nil
 }
 
@@ -118,6 +124,9 @@ func (qp *QP) currentState() QPState {
 // observe takes note of a state that the kernel has reported. The provider hears
 // of a failure as a move to ERR, so that it flushes what is posted from now on.
 func (qp *QP) observe(state QPState) {
+	if state == StateError {
+		qp.blame(byInference, errUnexplained)
+	}
 	if state == StateError && qp.knownState() != StateError && qp.config.RecvDepth > 0 {
 		// The state is ERR whether or not this works.
 		_ = qp.transition(&driver.QPAttr{Mask: driver.MaskState, State: driver.StateError})
@@ -188,6 +197,8 @@ func (qp *QP) transition(k *driver.QPAttr) error {
 		defer qp.lockCQs()()
 		qp.discardCompletions()
 		qp.handle.Reset()
+		qp.receiver.failures.Store(0)
+		qp.sender.full, qp.sender.noSignal, qp.receiver.full = nil, nil, nil // They name the peer.
 		qp.setState(StateReset)
 	}
 	return nil
@@ -203,6 +214,7 @@ func explainModify(err error, attr *QPAttr, source GID) error {
 
 // record remembers what Endpoint and the data path need of a change.
 func (qp *QP) record(k *driver.QPAttr, source GID) {
+	qp.health.note(k)
 	if k.MovesTo(driver.StateReset) {
 		qp.psn, qp.source, qp.announced = randomPSN(), Optional[GID]{}, Optional[Port]{}
 		qp.noReads.Store(false)

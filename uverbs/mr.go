@@ -38,6 +38,7 @@ type registration struct {
 	bytes  []byte // nil for memory that the CPU cannot address
 
 	unmapping *sync.RWMutex // the MR's
+	pinned    uint64        // bytes
 }
 
 // An MRConfig describes memory to register: the caller's Buffer, or Size bytes
@@ -139,7 +140,7 @@ func (mr *MR) become(pd *PD, spec driver.MRSpec) {
 		addr: spec.IOVA, size: int(spec.Length), access: Access(spec.Access),
 		lkey: lkey, rkey: RemoteKey(rkey), bytes: spec.Memory,
 	}
-	r.unmapping = &mr.unmapping
+	r.unmapping, r.pinned = &mr.unmapping, pinnedBy(spec)
 	if spec.Memory != nil {
 		r.access |= accessHost
 	}
@@ -164,6 +165,12 @@ func (mr *MR) Bytes() []byte { return mr.Local().Bytes() }
 
 // Len returns the size in bytes.
 func (mr *MR) Len() int { return mr.current.Load().size }
+
+// PD returns the MR's protection domain, or nil after Close.
+func (mr *MR) PD() *PD { return mr.current.Load().pd.Load() }
+
+// LKey returns the lkey, for code that builds work requests elsewhere, as on a GPU. [Remote.Key] is the rkey.
+func (mr *MR) LKey() uint32 { return mr.current.Load().lkey }
 
 // Access returns the rights, with those that were implied.
 func (mr *MR) Access() Access { return mr.current.Load().access &^ accessHost }
@@ -251,7 +258,7 @@ func (c MRChange) check(old *registration, mapped bool) error {
 	case c.parts() == 0:
 		return faultf(ErrInvalid, "the MRChange changes nothing")
 	case old.bytes == nil:
-		return faultf(ErrNotSupported, "device memory and dma-bufs cannot be re-registered")
+		return faultf(ErrNotSupported, "device memory, dma-bufs and raw addresses cannot be re-registered")
 	case c.Buffer != nil && len(c.Buffer) == 0:
 		return errEmptyMemory
 	case c.Buffer != nil && mapped:

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/goverbs/goverbs/internal/driver"
 )
@@ -40,6 +42,7 @@ const (
 // A resource is the exported face of an object.
 type resource interface {
 	fmt.Stringer
+	io.Closer
 
 	// destroy runs with no call in flight and no dependant left.
 	destroy() error
@@ -60,6 +63,9 @@ type object struct {
 	rank   rank
 	cookie driver.Cookie // never reused
 
+	born    time.Time
+	callers []uintptr // where it was made, if the profile was on
+
 	state      lifeState
 	calls      int
 	parents    []*object
@@ -73,6 +79,8 @@ func (d *Device) newObject(self resource, r rank) object {
 
 // adopt roots o in its device. The caller has entered its parents.
 func (o *object) adopt(parents ...*object) {
+	o.born = time.Now()
+	o.enterProfile()
 	o.dev.mu.Lock()
 	defer o.dev.mu.Unlock()
 	o.dev.objects[o.cookie] = o
@@ -213,6 +221,7 @@ func (o *object) destroyUnlocked() error {
 
 func (o *object) forget() {
 	o.state = closed
+	o.leaveProfile()
 	o.setParents(nil)
 	delete(o.dev.objects, o.cookie)
 }

@@ -26,6 +26,7 @@ type QP struct {
 	number atomic.Uint32
 	state  atomic.Uint32 // the last QPState known; the device can leave it by itself
 
+	health      health
 	noReads     atomic.Bool // MaxReads is zero
 	lastReceive atomic.Bool // EventQPLastReceive has come
 
@@ -162,6 +163,9 @@ func (qp *QP) Number() uint32 { return qp.number.Load() }
 // Device returns the QP's device.
 func (qp *QP) Device() *Device { return qp.object.dev }
 
+// PD returns the QP's protection domain, which is nil for XRCRecv.
+func (qp *QP) PD() *PD { return qp.pd }
+
 // Config returns the QP's config with every default filled in, and zero for
 // the sizes of a queue that it lacks.
 func (qp *QP) Config() QPConfig { return qp.config }
@@ -207,6 +211,7 @@ func (qp *QP) handleEvent(kind EventType) {
 		if qp.config.Type == DCTarget || qp.config.RecvCQ == nil {
 			return // a target outlives the faults of its initiators
 		}
+		qp.blame(byDevice, fmt.Errorf("the device moved it to the error state: %s", kind))
 		qp.handle.Failed()
 		for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {
 			cq.waiters.raiseAlarm(qp, failure("wait", qp, faultf(ErrQPFailed, "the device moved it to the error state: %s", kind)))

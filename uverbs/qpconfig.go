@@ -39,6 +39,9 @@ type QPConfig struct {
 	MaxRecvSGE int // buffers of one receive; 1 if zero
 	MaxInline  int // bytes of one inline request; 64 if zero
 
+	// NoInline and NoRecv ask for what a zero cannot: no room for inline data, and no receive queue. Each saves memory.
+	NoInline, NoRecv bool
+
 	// Port is the port to use. If zero, it is that of Source, or else the
 	// one that [Open] would prefer. [RouteTo] finds Port and Source for a peer.
 	Port int
@@ -131,6 +134,12 @@ func (c *QPConfig) settleQueues() error {
 
 func (d *Device) settleSizes(c *QPConfig) error {
 	t, a := &transports[c.Type], &d.attr
+	switch {
+	case c.NoInline && c.MaxInline != 0:
+		return faultf(ErrInvalid, "NoInline excludes MaxInline")
+	case c.NoRecv && (c.RecvDepth != 0 || c.MaxRecvSGE != 0 || c.SRQ != nil):
+		return faultf(ErrInvalid, "NoRecv excludes RecvDepth, MaxRecvSGE and SRQ")
+	}
 	var sendErr, recvErr error
 	if t.ops == 0 {
 		c.SendDepth, c.MaxSendSGE, c.MaxInline = 0, 0, 0
@@ -140,7 +149,10 @@ func (d *Device) settleSizes(c *QPConfig) error {
 			sized("MaxSendSGE", &c.MaxSendSGE, defaultSendSGE, a.MaxSGE),
 			sized("MaxInline", &c.MaxInline, defaultInline, a.MaxInline))
 	}
-	if !t.receives || c.SRQ != nil {
+	if c.NoInline {
+		c.MaxInline = 0
+	}
+	if !t.receives || c.SRQ != nil || c.NoRecv {
 		c.RecvDepth, c.MaxRecvSGE = 0, 0
 	} else {
 		recvErr = cmp.Or(

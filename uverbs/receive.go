@@ -34,11 +34,12 @@ type receiver struct {
 	needs Access // of each buffer
 	lock  latch.Lock
 
-	owner fmt.Stringer
-	depth int
-	full  error // made once, since a full queue is no rarity
-	sges  []driver.SGE
-	chunk *[recvChunk]driver.Receive
+	failures atomic.Uint64
+	owner    fmt.Stringer
+	depth    int
+	full     error // made once, since a full queue is no rarity
+	sges     []driver.SGE
+	chunk    *[recvChunk]driver.Receive
 }
 
 const (
@@ -179,7 +180,7 @@ func (r *receiver) whyShut() error {
 	switch {
 	case r.ring == nil:
 		return faultf(ErrInvalid,
-			"the QP has no receive queue of its own: it takes from an SRQ, or is of a type that only sends")
+			"the QP has no receive queue of its own: it takes from an SRQ, has NoRecv, or is of a type that only sends")
 	case r.pd.object.dev.lost.Load():
 		return errLost
 	case r.failed():

@@ -39,7 +39,7 @@ var statusWords = map[Status]struct{ name, cause string }{
 	StatusLocalOperation:           {"local QP operation error", "the message did not fit the receive buffer, or the request's MR, AH or window was closed under it"},
 	StatusLocalProtection:          {"local protection error", "a buffer's MR was closed or changed while the request was outstanding"},
 	StatusLocalAccess:              {"local access error", "the peer's WriteImm named memory that it may not write"},
-	StatusFlushed:                  {"flushed", "the QP is in the error state; the cause is its first failed completion, an event, a call of Drain or Modify, the end of its rdmacm connection (see Conn.Err), or on rxe a packet that the network interface refused"},
+	StatusFlushed:                  {"flushed", "the QP is in the error state; QP.Err has the cause, which is its first failed completion, an event, a call of Drain or Modify, or the end of its rdmacm connection"},
 	StatusBind:                     {"window bind error", "a window of type 2 was still bound, or its MR lacks the rights"},
 	StatusBadResponse:              {"bad response", "the peer answered with a packet that does not fit the request; when packets are lost or reordered, rxe can also end a read or an atomic without its data, be it this request or an unsignalled one before it"},
 	StatusRemoteInvalidRequest:     {"invalid request", "the peer's receive buffer is too small, its QP does not allow the operation or so many reads at once, or the two MTUs differ"},
@@ -73,11 +73,15 @@ type CompletionError struct {
 	Status     Status
 	VendorCode uint32 // the device's own reason, if it gave one
 
+	// [CQ.Next] adds these. A Completion alone does not know them.
+	Device string `json:",omitzero"`
+	Peer   Peer   `json:",omitzero"`
+
 	driver driver.ID
 }
 
-func newCompletionError(c *driver.Completion) error {
-	return &CompletionError{c.ID, Op(c.Op), c.QP, Status(c.Status), c.Vendor, c.Driver}
+func completionErrorOf(c *driver.Completion) *CompletionError {
+	return &CompletionError{ID: c.ID, Op: Op(c.Op), QP: c.QP, Status: Status(c.Status), VendorCode: c.Vendor, driver: c.Driver}
 }
 
 func (e *CompletionError) Error() string {

@@ -61,7 +61,10 @@ func (cq *CQ) Next(ctx context.Context) (Completion, error) {
 	if _, err := cq.Wait(ctx, cs[:]); err != nil {
 		return Completion{}, err
 	}
-	return cs[0], cs[0].Err()
+	if cs[0].Status() != StatusSuccess {
+		return cs[0], cq.describeFailure(&cs[0])
+	}
+	return cs[0], nil
 }
 
 // WaitSolicited is Wait, except that once asleep it is woken only by a failed
@@ -296,4 +299,10 @@ func (w *waiters) dropAlarms(qp *QP) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.alarms = slices.DeleteFunc(w.alarms, func(a alarm) bool { return a.qp == qp })
+}
+
+func (w *waiters) count() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.inUse
 }

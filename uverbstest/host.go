@@ -40,6 +40,9 @@ type Device struct {
 	Without uverbs.Features
 
 	Limits Limits
+
+	// NUMANode is where the device is plugged in. All memory is on node 0.
+	NUMANode int
 }
 
 // Limits lower those of a model, where they are not zero. [uverbs.Attributes] says what each means.
@@ -85,7 +88,7 @@ func (f *Fabric) HostWith(devices ...Device) uverbs.Host {
 	for i, d := range devices {
 		configs[i] = fabric.DeviceConfig{
 			Name: d.Name, Model: fabric.Model(cmp.Or(d.Model, f.config.Model, ConnectX)),
-			Without: driver.Features(d.Without), Limits: d.Limits.info(),
+			Without: driver.Features(d.Without), Limits: d.Limits.info(), NUMANode: d.NUMANode,
 		}
 		for _, p := range d.Ports {
 			port := fabric.PortConfig{MTU: p.MTU, PKeys: rawKeys(p.PKeys)}

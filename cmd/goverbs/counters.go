@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -14,11 +13,12 @@ import (
 )
 
 type countersOptions struct {
-	device   string
-	interval time.Duration
-	count    int
-	all      bool
-	json     bool
+	device     string
+	interval   time.Duration
+	count      int
+	all        bool
+	json       bool
+	prometheus bool
 }
 
 func countersCommand() command {
@@ -34,6 +34,7 @@ count four-byte words. With -json each reading is one line.`,
 			fs.IntVar(&o.count, "n", 0, "with -interval, stop after `count` readings")
 			fs.BoolVar(&o.all, "all", false, "with -interval, also show counters that stand still")
 			fs.BoolVar(&o.json, "json", false, "print JSON")
+			fs.BoolVar(&o.prometheus, "prometheus", false, "print Prometheus's text format")
 			return o.run
 		},
 	}
@@ -45,10 +46,11 @@ func (o *countersOptions) run(ctx context.Context, _ []string, std streams) erro
 		return usagef("-interval and -n cannot be negative")
 	case o.interval == 0 && o.count > 0:
 		return usagef("-n needs -interval")
+	case o.prometheus && (o.json || o.interval > 0):
+		return usagef("-prometheus excludes -json and -interval")
 	}
-	sysfs := os.DirFS(counters.Dir)
 	then := time.Now()
-	before, err := counters.Read(sysfs, o.device)
+	before, err := counters.Read(o.device)
 	if err != nil {
 		return err
 	}
@@ -63,7 +65,7 @@ func (o *countersOptions) run(ctx context.Context, _ []string, std streams) erro
 			return ctx.Err()
 		}
 		at := time.Now()
-		now, err := counters.Read(sysfs, o.device)
+		now, err := counters.Read(o.device)
 		if err != nil {
 			return err
 		}
@@ -80,6 +82,10 @@ func (o *countersOptions) run(ctx context.Context, _ []string, std streams) erro
 }
 
 func (o *countersOptions) print(w io.Writer, at time.Time, list []counters.Counter) error {
+	if o.prometheus {
+		_, err := io.WriteString(w, counters.Prometheus(list))
+		return err
+	}
 	if o.json {
 		return json.NewEncoder(w).Encode(struct {
 			Time     time.Time          `json:"time"`

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/goverbs/goverbs/uverbs"
@@ -17,14 +18,16 @@ import (
 // The output of "devices -json".
 type (
 	deviceListing struct {
-		Name     string        `json:"name"`
-		Provider string        `json:"provider,omitempty"`
-		GUID     string        `json:"guid"`
-		Path     string        `json:"path,omitempty"`
-		Firmware string        `json:"firmware,omitempty"`
-		Features []string      `json:"features,omitempty"`
-		Ports    []portListing `json:"ports,omitempty"`
-		Error    string        `json:"error,omitempty"`
+		Name     string               `json:"name"`
+		Provider string               `json:"provider,omitempty"`
+		GUID     string               `json:"guid"`
+		Path     string               `json:"path,omitempty"`
+		PCI      string               `json:"pci,omitempty"`
+		NUMANode uverbs.Optional[int] `json:"numaNode,omitzero"`
+		Firmware string               `json:"firmware,omitempty"`
+		Features []string             `json:"features,omitempty"`
+		Ports    []portListing        `json:"ports,omitempty"`
+		Error    string               `json:"error,omitempty"`
 	}
 	portListing struct {
 		Number        int          `json:"number"`
@@ -49,15 +52,17 @@ func devicesCommand() command {
 		summary: "list RDMA devices with their ports and addresses",
 		about:   "A device that cannot be used is listed with the reason. The exit status is 1 if\nnone can.",
 		setup: func(fs *flag.FlagSet) action {
+			near := fs.String("near", "", "show only the devices nearest to a `place`: a NUMA node such as 1, or a PCI address such as 3b:00.0")
 			asJSON := fs.Bool("json", false, "print JSON")
 			return func(_ context.Context, _ []string, std streams) error {
-				infos, err := uverbs.Devices()
+				infos, err := devicesNear(*near)
 				if err != nil {
 					return err
 				}
 				list := make([]deviceListing, len(infos))
 				for i, info := range infos {
 					list[i] = deviceListing{Name: info.Name, Provider: info.Provider, GUID: info.GUID.String(), Path: info.Path}
+					list[i].PCI, list[i].NUMANode = info.PCIAddress, info.NUMANode
 					if err := list[i].query(); err != nil {
 						list[i].Error = err.Error()
 					}
@@ -76,6 +81,16 @@ func devicesCommand() command {
 			}
 		},
 	}
+}
+
+func devicesNear(place string) ([]uverbs.DeviceInfo, error) {
+	if place == "" {
+		return uverbs.Devices()
+	}
+	if node, err := strconv.Atoi(strings.TrimSpace(place)); err == nil {
+		return uverbs.DevicesNearNode(node)
+	}
+	return uverbs.DevicesNearPCI(place)
 }
 
 func (d *deviceListing) query() (err error) {
@@ -110,16 +125,20 @@ func printDevices(w io.Writer, list []deviceListing) error {
 		return nil
 	}
 	table := newTable(w)
-	fmt.Fprintln(table, "DEVICE\tPROVIDER\tPORT\tSTATE\tLINK\tGb/s\tMTU\tLID\tGID\tADDRESS\tTYPE\tNETDEV")
+	fmt.Fprintln(table, "DEVICE\tPROVIDER\tPORT\tSTATE\tLINK\tGb/s\tMTU\tLID\tGID\tADDRESS\tTYPE\tNETDEV\tPCI\tNUMA")
 	for _, d := range list {
+		place := cmp.Or(d.PCI, "-") + "\t-"
+		if node, ok := d.NUMANode.Get(); ok {
+			place = fmt.Sprintf("%s\t%d", cmp.Or(d.PCI, "-"), node)
+		}
 		for _, p := range d.Ports {
 			port := fmt.Sprintf("%s\t%s\t%d\t%s\t%s\t%g\t%d\t%d", d.Name, d.Provider, p.Number, p.State, p.LinkLayer,
 				float64(p.BitsPerSecond)/1e9, p.MTU, p.LID)
 			if len(p.GIDs) == 0 {
-				fmt.Fprintf(table, "%s\t-\t-\t-\t-\n", port)
+				fmt.Fprintf(table, "%s\t-\t-\t-\t-\t%s\n", port, place)
 			}
 			for _, g := range p.GIDs {
-				fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\n", port, g.Index, g.Address, g.Type, cmp.Or(g.Netdev, "-"))
+				fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\n", port, g.Index, g.Address, g.Type, cmp.Or(g.Netdev, "-"), place)
 			}
 		}
 	}

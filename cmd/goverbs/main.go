@@ -20,6 +20,7 @@ func commands() []command {
 		doctorCommand(),
 		linkCommand(),
 		countersCommand(),
+		resourcesCommand(),
 		pingpongCommand(),
 		rpingCommand(),
 		catCommand(),

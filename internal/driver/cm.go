@@ -42,6 +42,9 @@ type CMSpec struct {
 
 	// DualStack and IPv6Only say whether the IPv6 wildcard takes IPv4 too.
 	DualStack, IPv6Only bool
+
+	// FailedOver is called, in a goroutine of its own, when a listener has followed its address to another link.
+	FailedOver func(local netip.AddrPort)
 }
 
 // A CMID is an rdma_cm_id, which is much like a socket. It is safe for concurrent use.

@@ -20,6 +20,10 @@ type Host interface {
 	// Quotas returns the limits that the process's control groups put on a node.
 	Quotas(Node) []Quota
 
+	// Counters reads a node's counters.
+	Counters(Node) ([]Reading, error)
+
+	HostTopology
 	HostNetwork
 	HostMemory
 	ConnectionManager
@@ -83,7 +87,8 @@ type Node struct {
 	GUID     uint64
 	Provider string // empty if there is none
 	Err      error  // why the device cannot be opened
-	NoCM     bool   // The connection manager does not serve the device.
+	Location Location
+	NoCM     bool // The connection manager does not serve the device.
 
 	// The rest describes a device of the kernel.
 	Path   string // of the device file
@@ -117,4 +122,12 @@ func (n Node) Same(other Node) bool {
 		return n.Index == other.Index
 	}
 	return n.GUID == other.GUID && (n.GUID != 0 || n.Name == other.Name)
+}
+
+// A Reading is the value of a counter.
+type Reading struct {
+	Port     int  // zero for a counter of the whole device
+	Hardware bool // The driver defines it, and not the InfiniBand specification.
+	Name     string
+	Value    uint64
 }

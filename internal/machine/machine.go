@@ -9,14 +9,14 @@ import (
 	"github.com/goverbs/goverbs/internal/sys/kernel"
 )
 
-type host struct{}
+type host struct{ kernel.Topology }
 
 // Or returns the host that ref carries, or else this machine.
 func Or(ref driver.HostRef) driver.Host {
 	if h := ref.Host(); h != nil {
 		return h
 	}
-	return host{}
+	return host{"/sys"}
 }
 
 func (host) Nodes() ([]driver.Node, error) {
@@ -33,8 +33,9 @@ func (host) Open(n driver.Node) (driver.Device, error) {
 	return driver.Open(providers.ByID(n.Driver).Provider, n)
 }
 
-func (host) GIDs(n driver.Node) ([]driver.GIDEntry, error) { return kernel.SysfsGIDs(n) }
-func (host) Quotas(n driver.Node) []driver.Quota           { return kernel.Quotas(n) }
+func (host) GIDs(n driver.Node) ([]driver.GIDEntry, error)    { return kernel.SysfsGIDs(n) }
+func (host) Counters(n driver.Node) ([]driver.Reading, error) { return kernel.Counters(n) }
+func (host) Quotas(n driver.Node) []driver.Quota              { return kernel.Quotas(n) }
 
 func (host) Map(size int) ([]byte, error)     { return kernel.MapAnonymous(size) }
 func (host) MapHuge(size int) ([]byte, error) { return kernel.MapHuge(size) }

@@ -42,11 +42,15 @@ var records = []any{
 	rdmacm.Target{},
 	rdmanet.Dialer{},
 	rdmanet.ListenConfig{},
+	rdmanet.ListenerStats{},
 	rdmanet.Options{},
+	rdmanet.Stats{},
 	uverbs.Attributes{},
 	uverbs.CQConfig{},
 	uverbs.CompletionError{},
 	uverbs.ConnectOptions{},
+	uverbs.Counter{},
+	uverbs.CQStats{},
 	uverbs.Dest{},
 	uverbs.DeviceInfo{},
 	uverbs.Endpoint{},
@@ -56,7 +60,10 @@ var records = []any{
 	uverbs.MRChange{},
 	uverbs.MRConfig{},
 	uverbs.Path{},
+	uverbs.Peer{},
 	uverbs.Port{},
+	uverbs.QPStats{},
+	uverbs.QueueStats{},
 	uverbs.QPAttr{},
 	uverbs.QPConfig{},
 	uverbs.Remote{},
@@ -70,6 +77,9 @@ var notRecords = []string{
 	"rdmacm.Event", // see TestEventsNameTheirObjects
 	"uverbs.Event", // likewise
 	"uverbs.Recv",  // an argument that points into memory
+
+	"uverbs.Inventory", "uverbs.ObjectInfo", // They hold the objects themselves.
+	"uverbs.QPError", // It is logged as its text.
 }
 
 func nameOf(value any) string {

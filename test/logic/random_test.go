@@ -21,6 +21,9 @@ import (
 	"github.com/goverbs/goverbs/uverbstest"
 )
 
+// These tests hand testify the T itself. Under the race detector, Go 1.26 leaks a frame of its shadow stack for each call of
+// a promoted method through an interface, which makes a long run quadratic.
+
 var operations = flag.Int("operations", 20_000, "how many random operations each test makes")
 
 const (
@@ -72,7 +75,7 @@ func TestRandomRequestsAgreeWithAModel(t *testing.T) {
 		}
 		k.settle()
 		for i, want := range k.model {
-			require.Equal(w, want, binary.NativeEndian.Uint64(k.far.Bytes()[i*wordSize:]))
+			require.Equal(w.T, want, binary.NativeEndian.Uint64(k.far.Bytes()[i*wordSize:]))
 		}
 	})
 }
@@ -103,7 +106,7 @@ func (k *walk) post() {
 			b.Send(0, 0)
 		}
 		if count > room {
-			require.ErrorIs(k, b.Commit(), uverbs.ErrQueueFull)
+			require.ErrorIs(k.T, b.Commit(), uverbs.ErrQueueFull)
 		}
 		b.Abort()
 		return
@@ -111,7 +114,7 @@ func (k *walk) post() {
 	for i := range count {
 		k.add(b, i == count-1 || k.random.IntN(2) == 0)
 	}
-	require.NoError(k, b.Commit())
+	require.NoError(k.T, b.Commit())
 }
 
 func (k *walk) add(b uverbs.Batch, signalled bool) {
@@ -142,7 +145,7 @@ func (k *walk) add(b uverbs.Batch, signalled bool) {
 
 func (k *walk) offer() {
 	if k.offered-k.arrived == walkDepth {
-		require.ErrorIs(k, k.y.QP.PostRecv(0), uverbs.ErrQueueFull)
+		require.ErrorIs(k.T, k.y.QP.PostRecv(0), uverbs.ErrQueueFull)
 		return
 	}
 	k.y.Recv(k.offered, slot(k.inboxes, k.offered))
@@ -151,8 +154,8 @@ func (k *walk) offer() {
 
 func (k *walk) poll(cq *uverbs.CQ, check func(*uverbs.Completion)) {
 	var cs [4]uverbs.Completion
-	for i := range rig.Must(cq.Poll(cs[:1+k.random.IntN(len(cs))]))(k) {
-		require.NoError(k, cs[i].Err())
+	for i := range rig.Must(cq.Poll(cs[:1+k.random.IntN(len(cs))]))(k.T) {
+		require.NoError(k.T, cs[i].Err())
 		check(&cs[i])
 	}
 }
@@ -161,16 +164,16 @@ func (k *walk) poll(cq *uverbs.CQ, check func(*uverbs.Completion)) {
 func (k *walk) sent(c *uverbs.Completion) {
 	for done := false; !done; k.pending = k.pending[1:] {
 		e := k.pending[0]
-		require.Equal(k, e.value, binary.NativeEndian.Uint64(slot(k.slots, e.id).Bytes()), "%v %d", e.op, e.id)
+		require.Equal(k.T, e.value, binary.NativeEndian.Uint64(slot(k.slots, e.id).Bytes()), "%v %d", e.op, e.id)
 		if done = e.signalled; done {
-			require.Equal(k, e, expected{c.ID(), e.value, c.Op(), true})
+			require.Equal(k.T, e, expected{c.ID(), e.value, c.Op(), true})
 		}
 	}
 }
 
 func (k *walk) received(c *uverbs.Completion) {
-	require.Equal(k, k.arrived, c.ID())
-	require.Equal(k, k.messages[0], binary.NativeEndian.Uint64(slot(k.inboxes, c.ID()).Bytes()))
+	require.Equal(k.T, k.arrived, c.ID())
+	require.Equal(k.T, k.messages[0], binary.NativeEndian.Uint64(slot(k.inboxes, c.ID()).Bytes()))
 	k.arrived, k.messages = k.arrived+1, k.messages[1:]
 }
 
@@ -189,16 +192,16 @@ func (k *walk) settle() {
 func (k *walk) reconnect() {
 	k.settle()
 	time.Sleep(time.Second) // for what is still on its way
-	flushed := rig.Must(k.y.QP.Drain(k.Context()))(k)
-	require.ElementsMatch(k, rig.Count(k.arrived, int(k.offered-k.arrived)), rig.IDs(flushed))
+	flushed := rig.Must(k.y.QP.Drain(k.Context()))(k.T)
+	require.ElementsMatch(k.T, rig.Count(k.arrived, int(k.offered-k.arrived)), rig.IDs(flushed))
 	k.arrived = k.offered
 	for _, end := range []*rig.End{k.x, k.y} {
 		if k.random.IntN(2) == 0 {
-			require.NoError(k, end.QP.Reset())
+			require.NoError(k.T, end.QP.Reset())
 			continue
 		}
-		require.NoError(k, end.QP.Close())
-		end.QP = rig.Must(end.PD.CreateQP(end.QP.Config()))(k)
+		require.NoError(k.T, end.QP.Close())
+		end.QP = rig.Must(end.PD.CreateQP(end.QP.Config()))(k.T)
 	}
 	rig.Connect(k.x, k.y, uverbs.ConnectOptions{AckTimeout: uverbs.Set(10 * time.Millisecond)})
 }
@@ -241,8 +244,8 @@ func TestRandomStreamStaysIntact(t *testing.T) {
 			rig.Same(w, piece[:n], got[:n])
 			return n, err
 		})
-		require.Equal(w, io.EOF, err)
-		require.Equal(w, io.EOF, <-writer)
-		assert.Equal(w, written, read)
+		require.Equal(w.T, io.EOF, err)
+		require.Equal(w.T, io.EOF, <-writer)
+		assert.Equal(w.T, written, read)
 	})
 }

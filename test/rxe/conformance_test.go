@@ -76,3 +76,10 @@ func roundTrip(t *testing.T, x *rig.End, from, there, back *uverbs.MR) {
 	rig.Same(t, from.Bytes(), there.Bytes())
 	rig.Same(t, from.Bytes(), back.Bytes())
 }
+
+func skipBefore514(t *testing.T, why string) {
+	t.Helper()
+	if !guest.KernelAtLeast(5, 14) {
+		t.Skip("before Linux 5.14 " + why)
+	}
+}

@@ -86,6 +86,7 @@ func TestEthernetOf1500Bytes(t *testing.T) {
 
 // Lost packets are sent again, and nothing happens twice.
 func TestPacketLoss(t *testing.T) {
+	skipBefore514(t, "rxe has no atomics")
 	const adds = 60
 	a, b := hosts(t)
 	x, y := a.End(uverbs.QPConfig{}), b.End(uverbs.QPConfig{})
@@ -103,6 +104,7 @@ func TestPacketLoss(t *testing.T) {
 // After a retry, rxe takes the acknowledgement of a write for the answer to the
 // atomic behind it, and reports success with nothing fetched.
 func TestAtomicBehindRepeatedWrite(t *testing.T) {
+	skipBefore514(t, "rxe has no atomics")
 	a, b := hosts(t)
 	guest.Netem(t, "loss 0%", guest.B)
 	answers := func(loss string) {

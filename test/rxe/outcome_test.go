@@ -16,6 +16,7 @@ import (
 
 // With the acknowledgements lost, requests that were flushed have taken effect.
 func TestFlushedRequestsMayHaveLanded(t *testing.T) {
+	skipBefore514(t, "rxe has no atomics")
 	a, b := hosts(t)
 	x, y := a.End(uverbs.QPConfig{}), b.End(uverbs.QPConfig{})
 	rig.Connect(x, y, uverbs.ConnectOptions{AckTimeout: uverbs.Set[time.Duration](0)}) // only Drain ends the wait

@@ -93,6 +93,7 @@ func TestMemlockZero(t *testing.T) {
 
 // rxe does not pin its rings, so the limit is not why one is refused.
 func TestRingIsNotBlamedOnMemlock(t *testing.T) {
+	skipBefore514(t, "its largest ring is small enough to be granted")
 	underMemlock(t, 0, func(h *rig.Host) {
 		a := h.Dev.Attributes()
 		err := rig.Err(h.PD.CreateQP(uverbs.QPConfig{SendCQ: h.CQ(uverbs.CQConfig{}), SendDepth: a.MaxQPDepth, MaxInline: a.MaxInline}))

@@ -61,6 +61,7 @@ func TestWithoutNetlink(t *testing.T) {
 // Every kind of object works where write(2) fails, but for the standard streams
 // and the runtime's own eventfd.
 func TestWithoutWrite(t *testing.T) {
+	skipBefore514(t, "rxe has no windows")
 	guest.Require(t)
 	guest.Child{}.Run(t, func() {
 		guest.PinnedKiB(t) // opening a file starts the runtime's poller

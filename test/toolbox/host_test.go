@@ -22,7 +22,7 @@ import (
 )
 
 func TestDevices(t *testing.T) {
-	assert.Regexp(t, `(?m)^rxe1 +rxe +1 +active +Ethernet .* 4096 +0 +1 +192\.0\.2\.2 +RoCE v2 +veth1$`, goverbs(t, "devices").Wait())
+	assert.Regexp(t, `(?m)^rxe1 +rxe +1 +active +Ethernet .* 4096 +0 +1 +192\.0\.2\.2 +RoCE v2 +veth1 +- +-$`, goverbs(t, "devices").Wait())
 
 	var list []struct {
 		Name, GUID string
@@ -147,7 +147,7 @@ func TestInAnEmptyContainer(t *testing.T) {
 	j := newJail(t)
 	fails(t, j.goverbs(t, root, "doctor"), 1, "a container needs /dev/infiniband")
 	fails(t, j.goverbs(t, root, "devices"), 1, "rxe0 cannot be used")
-	fails(t, j.goverbs(t, root, "counters"), 1, "mount sysfs")
+	assert.Contains(t, j.goverbs(t, root, "counters").Wait(), "sent_pkts", "by netlink")
 	fails(t, j.goverbs(t, user, "link add other veth0"), 1, "needs root")
 	j.passDevices(t, "600")
 	denied := j.goverbs(t, user, "doctor")

@@ -47,6 +47,7 @@ func (h host) complete(n *driver.Node) {
 	if link, err := os.Readlink(filepath.Join(h.sysfs, "class/infiniband", n.Name, "device/driver")); err == nil {
 		n.Module = filepath.Base(link)
 	}
+	n.Location = Topology(h.sysfs).locateDevice(n.Name)
 	if n.Err != nil {
 		return
 	}

@@ -59,3 +59,8 @@ func DeviceName(int) (string, error) { return "", errPlatform }
 
 // InterfaceAddrs fails on this platform.
 func InterfaceAddrs() (map[int][]netip.Addr, error) { return nil, errPlatform }
+
+// NodeOf does not know on this platform.
+func (Topology) NodeOf([]byte) (int, bool) { return 0, false }
+
+func query(uint16, bool, netlinkAttrs) ([]netlinkAttrs, error) { return nil, errPlatform }

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"syscall"
@@ -106,16 +107,32 @@ func decodeErrno(body []byte) error {
 
 func decodeAttrs(b []byte) (netlinkAttrs, error) {
 	attrs := netlinkAttrs{}
+	if err := eachAttr(b, func(id attrID, value []byte) { attrs[id] = value }); err != nil {
+		return nil, err
+	}
+	return attrs, nil
+}
+
+// table decodes an attribute that holds a list of entries, each with attributes of its own.
+func (a netlinkAttrs) table(id attrID) (entries []netlinkAttrs, err error) {
+	malformed := eachAttr(a[id], func(_ attrID, value []byte) {
+		entry, failed := decodeAttrs(value)
+		entries, err = append(entries, entry), cmp.Or(err, failed)
+	})
+	return entries, cmp.Or(malformed, err)
+}
+
+func eachAttr(b []byte, visit func(attrID, []byte)) error {
 	for len(b) > 0 {
 		if len(b) < attrHeaderSize {
-			return nil, errMalformed
+			return errMalformed
 		}
 		size := int(native.Uint16(b))
 		if size < attrHeaderSize || size > len(b) {
-			return nil, errMalformed
+			return errMalformed
 		}
-		attrs[attrID(native.Uint16(b[2:])&attrTypeMask)] = b[attrHeaderSize:size]
+		visit(attrID(native.Uint16(b[2:])&attrTypeMask), b[attrHeaderSize:size])
 		b = b[min(aligned(size), len(b)):]
 	}
-	return attrs, nil
+	return nil
 }

@@ -109,3 +109,11 @@ func receiveReplies(fd int) (replies []netlinkAttrs, err error) {
 	}
 	return replies, nil
 }
+
+// query asks for one message, or for a dump.
+func query(command uint16, dump bool, attrs netlinkAttrs) ([]netlinkAttrs, error) {
+	if dump {
+		return nldev(command, unix.NLM_F_DUMP, attrs)
+	}
+	return nldev(command, unix.NLM_F_ACK, attrs)
+}

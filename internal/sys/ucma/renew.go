@@ -34,10 +34,14 @@ func (c *channel) replace(id *ID, local netip.AddrPort, then func() error) error
 // and the kernel only tells it that this may have changed (cma_netdev_change in core/cma.c).
 func (c *channel) listenAgain(id *ID) error {
 	route, err := c.route(id)
-	if err == nil {
-		_ = c.replace(id, route.Local, func() error { return c.listen(id) }) // The ID reports the failure.
+	if err != nil {
+		return err
 	}
-	return err
+	// The ID itself reports a failure of this.
+	if c.replace(id, route.Local, func() error { return c.listen(id) }) == nil && id.spec.FailedOver != nil {
+		go id.spec.FailedOver(route.Local)
+	}
+	return nil
 }
 
 // pathReply is the answer to a query of the first path.

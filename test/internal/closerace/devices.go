@@ -3,6 +3,7 @@ package closerace
 import (
 	"cmp"
 	"io"
+	"log/slog"
 
 	"github.com/goverbs/goverbs/eventq"
 	"github.com/goverbs/goverbs/uverbs"
@@ -23,8 +24,13 @@ func deviceSubject() racer {
 			"Device.Port":          func(_ *Scene, d device) error { return errorOf(d.Port(1)) },
 			"Device.PKeys":         func(_ *Scene, d device) error { return errorOf(d.PKeys(1)) },
 			"Device.Time":          func(_ *Scene, d device) error { return errorOf(d.Time(0)) },
-			"Device.Notify":        func(_ *Scene, d device) error { return notifyBriefly(d) },
-			"Device.StopNotify":    func(_ *Scene, d device) error { return notifyBriefly(d) },
+			"Device.Dump":          func(_ *Scene, d device) error { return cmp.Or(d.Dump(io.Discard), ErrNone) },
+			"Device.SetLogger": func(_ *Scene, d device) error {
+				d.SetLogger(slog.New(slog.DiscardHandler))
+				return ErrNone
+			},
+			"Device.Notify":     func(_ *Scene, d device) error { return notifyBriefly(d) },
+			"Device.StopNotify": func(_ *Scene, d device) error { return notifyBriefly(d) },
 		},
 	}
 }
@@ -63,6 +69,10 @@ func pdSubject() racer {
 			"PD.RegisterDMABuf": func(_ *Scene, p pd) error {
 				return Tolerate(discard(p.RegisterDMABuf(nil, 0, 1, 0)), uverbs.ErrInvalid)
 			},
+			"PD.RegisterDMABufAt": func(_ *Scene, p pd) error {
+				return Tolerate(discard(p.RegisterDMABufAt(nil, 0, 1, 0, 0)), uverbs.ErrInvalid)
+			},
+			"PD.RegisterAddress": func(_ *Scene, p pd) error { return Tolerate(discard(p.RegisterAddress(0, 1, 0)), uverbs.ErrInvalid) },
 			"PD.RegisterDeviceMemory": func(s *Scene, p pd) error {
 				memory, err := s.Device.AllocMemory(64)
 				if err != nil {

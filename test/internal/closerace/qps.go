@@ -31,10 +31,11 @@ func qpSubject() racer {
 		"QP.Modify": func(_ *Scene, q qp) error {
 			return q.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateReset)})
 		},
+		"QP.Fail": func(_ *Scene, q qp) error { return q.Fail(io.EOF) },
 		"QP.Drain": func(s *Scene, q qp) error {
 			ctx, cancel := context.WithCancel(s.Context)
 			cancel() // A pretended device never flushes.
-			return cmp.Or(postRecv(s, q), Tolerate(errorOf(q.Drain(ctx)), context.Canceled))
+			return cmp.Or(Tolerate(postRecv(s, q), uverbs.ErrQPFailed), Tolerate(errorOf(q.Drain(ctx)), context.Canceled))
 		},
 		"CQ.Poll": func(s *Scene, _ qp) error { return cmp.Or(errorOf(s.CQ.Poll(completions())), send(s, nil)) },
 	}

@@ -12,14 +12,14 @@ import (
 
 func failureTests() []test {
 	const rc = uverbs.FeatureRC
-	return slices.Concat(over(readers, on(uverbs.FeatureRead|uverbs.FeatureWrite, "RemoteAccess", failureRemoteAccess)), []test{
-		on(rc, "QPAccess", failureQPAccess),
-		on(rc, "FirstErrorStandsApart", failureFirstError),
+	return slices.Concat(over(readers, on(uverbs.FeatureRead|uverbs.FeatureWrite, "RemoteAccess", failureRemoteAccess).given(refusalArrives)), []test{
+		on(rc, "QPAccess", failureQPAccess).given(refusalArrives),
+		on(rc, "FirstErrorStandsApart", failureFirstError).given(refusalArrives),
 		on(rc, "ShortReceive", failureShortReceive),
 		on(rc, "BufferClosed", failureBufferClosed),
 		on(rc, "DeadPeer", failureDeadPeer),
 		on(rc, "NoReceive", failureNoReceive),
-		on(rc, "PostAfterFailure", failurePostAfter),
+		on(rc, "PostAfterFailure", failurePostAfter).given(refusalArrives),
 		on(rc, "TargetIsTold", failureTargetIsTold).given(accessErrorEvent),
 		on(uverbs.FeatureUC, "UCDrops", failureUCDrops),
 	})

@@ -26,8 +26,8 @@ func memoryTests() []test {
 		on(rdma, "KeptFromTheCollector", memoryKept),
 		on(rdma, "IOVA", memoryIOVA),
 		on(rdma, "FreshIOVA", memoryFreshIOVA),
-		on(rdma, "FreshIOVARevokes", freshIOVARevokes),
-		on(rdma, "CacheRevokes", cacheRevokes),
+		on(rdma, "FreshIOVARevokes", freshIOVARevokes).given(refusalArrives),
+		on(rdma, "CacheRevokes", cacheRevokes).given(refusalArrives),
 		on(rdma, "PoolRevokesNothing", poolRevokesNothing),
 		on(rdma, "RelaxedOrdering", memoryRelaxed),
 		on(rdma, "Descriptor", memoryDescriptor),
@@ -74,7 +74,9 @@ func memoryOwned(e *env) {
 		rig.Untouched(e, mr.Bytes())
 		require.NoError(e, mr.Close())
 		require.Nil(e, mr.Bytes())
-		require.Equal(e, pinned, pinnedKiB(e))
+		if e.does(unpinsAfterRead) {
+			require.Equal(e, pinned, pinnedKiB(e))
+		}
 	}
 	original := rig.Pattern(1, size)
 	copied := rig.Must(y.PD.AllocCopy(original, 0))(e)

@@ -207,8 +207,9 @@ func sendOneCQ(e *env) {
 		op uverbs.Op
 	}
 	var want, got []ending
+	x.Recv(1)
+	y.Recv(1)
 	for _, end := range []*rig.End{x, y} {
-		end.Recv(1)
 		end.Post(func(b uverbs.Batch) { b.Send(2, 0) })
 		want = append(want, ending{1, end.QP.Number(), uverbs.OpRecv}, ending{2, end.QP.Number(), uverbs.OpSend})
 	}

@@ -15,7 +15,7 @@ func stateTests() []test {
 		on(0, "DrainUnconnected", stateDrainUnconnected),
 		on(uverbs.FeatureUnsignaled, "DrainAfterUnsignaled", stateDrainUnsignaled),
 		on(0, "SharedCQ", stateSharedCQ),
-		on(uverbs.FeatureRC, "ResetAfterFailure", stateResetAfterFailure),
+		on(uverbs.FeatureRC, "ResetAfterFailure", stateResetAfterFailure).given(refusalArrives),
 		on(uverbs.FeatureRC, "Pause", statePause).given(pauseSends),
 	})
 }
@@ -26,9 +26,15 @@ func stateFlushReceives(e *env) {
 	inbox := y.Inbox(0, 8)
 	y.Recv(1)
 	y.Move(uverbs.StateError)
-	y.Recv(2, inbox.Local())
-	cs := rig.Take(e, y.RecvCQ, 3)
-	requireIDs(e, rig.Count(0, 3), cs)
+	posted := 3
+	if err := y.QP.PostRecv(2, inbox.Local()); e.does(flushesLatePosts) {
+		require.NoError(e, err)
+	} else {
+		rig.Refused(e, err, uverbs.ErrQPFailed, "error state")
+		posted--
+	}
+	cs := rig.Take(e, y.RecvCQ, posted)
+	requireIDs(e, rig.Count(0, posted), cs)
 	for _, c := range cs {
 		require.Equal(e, uverbs.OpRecv, c.Op())
 		require.ErrorIs(e, c.Err(), uverbs.ErrFlushed)

@@ -23,6 +23,7 @@ func subjects() []subject {
 		{"State", stateTests()},
 		{"Failure", failureTests()},
 		{"Lifetime", lifetimeTests()},
+		{"Stats", statsTests()},
 		{"Limits", limitTests()},
 		{"Unsupported", unsupportedTests()},
 		{"Allocation", allocationTests()},

@@ -22,6 +22,9 @@ const (
 	failureSolicits
 	flowLabelSent
 	onDemandLosesOffset
+	flushesLatePosts
+	refusalArrives
+	unpinsAfterRead
 	inKernel
 	allTraits = 1<<iota - 1
 )
@@ -39,6 +42,9 @@ var traitNames = []string{
 	"A failure wakes WaitSolicited",
 	"The flow label is sent",
 	"On-demand transfers lose their offset in the page",
+	"A post to a failed QP is flushed",
+	"A peer's refusal reaches the requester",
+	"Closing an MR that a peer has read unpins it at once",
 	"A kernel pins the pages, and checks their protection",
 }
 
@@ -92,7 +98,7 @@ var table = []gap{
 			uverbs.FeatureScatterToCQE | uverbs.FeatureUnsolicitedWrites,
 		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | failureSolicits | flowLabelSent,
 	}},
-	{provider: "rxe", before: release{5, 14}, abilities: abilities{uverbs.FeatureWindows, windowHoldsMR}},
+	{provider: "rxe", before: release{5, 14}, abilities: abilities{uverbs.FeatureWindows | uverbs.FeatureAtomics, windowHoldsMR | refusalArrives | unpinsAfterRead}},
 	{provider: "rxe", before: release{6, 2}, abilities: abilities{features: uverbs.FeatureAtomicWrite | uverbs.FeatureFlush}},
 	{provider: "rxe", before: release{6, 5}, abilities: abilities{features: uverbs.FeatureReregister}},
 	{provider: "rxe", before: release{6, 12}, abilities: abilities{traits: lastReceiveEvent}},
@@ -109,7 +115,7 @@ var table = []gap{
 	{provider: "efa", abilities: abilities{
 		allFeatures &^ (uverbs.FeatureUD | uverbs.FeatureSRD | uverbs.FeatureRead | uverbs.FeatureWrite |
 			uverbs.FeatureCQEvents | uverbs.FeatureDMABuf | uverbs.FeatureUnsolicitedWrites),
-		allTraits &^ inKernel,
+		allTraits &^ (inKernel | refusalArrives | unpinsAfterRead),
 	}},
 	// The software EFA is of a generation before unsolicited writes.
 	{provider: "efa", modelled: true, abilities: abilities{features: uverbs.FeatureUnsolicitedWrites}},

@@ -120,3 +120,8 @@ func (e *Engine) Update(target []byte, change func(old uint64) uint64) uint64 {
 
 // Address returns where a buffer starts.
 func Address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+
+// At returns memory that is not Go's.
+func At(addr uintptr, length int) []byte {
+	return unsafe.Slice(*(**byte)(unsafe.Pointer(&addr)), length)
+}

@@ -13,21 +13,23 @@ import (
 
 // A DeviceConfig describes a device.
 type DeviceConfig struct {
-	Name    string
-	Model   Model
-	Ports   []PortConfig
-	Without driver.Features
-	Limits  driver.Info
+	Name     string
+	Model    Model
+	Ports    []PortConfig
+	Without  driver.Features
+	Limits   driver.Info
+	NUMANode int
 }
 
 // A Device is a card in a host.
 type Device struct {
-	f     *Fabric
-	host  *Host
-	name  string
-	model Model
-	info  driver.Info
-	ports []*Port
+	f        *Fabric
+	host     *Host
+	name     string
+	model    Model
+	info     driver.Info
+	ports    []*Port
+	numaNode int
 
 	nic      *nic
 	sessions []*session // that are open, also those of an earlier nic
@@ -58,6 +60,8 @@ func (h *Host) newDevice(cfg DeviceConfig, taken map[netip.Addr]bool) (*Device, 
 		return nil, errors.New("another device of the host has that name")
 	case cfg.Model < ConnectX || cfg.Model > EFA:
 		return nil, fmt.Errorf("%s is no model", cfg.Model)
+	case cfg.NUMANode < 0:
+		return nil, fmt.Errorf("its NUMA node is %d", cfg.NUMANode)
 	case len(cfg.Ports) == 0 || len(cfg.Ports) > math.MaxUint8:
 		return nil, fmt.Errorf("it has %d ports, and must have from 1 to %d", len(cfg.Ports), math.MaxUint8)
 	}
@@ -66,7 +70,7 @@ func (h *Host) newDevice(cfg DeviceConfig, taken map[netip.Addr]bool) (*Device, 
 			return nil, err
 		}
 	}
-	d := &Device{f: h.f, host: h, name: cfg.Name, model: cfg.Model, info: cfg.Model.info()}
+	d := &Device{f: h.f, host: h, name: cfg.Name, model: cfg.Model, info: cfg.Model.info(), numaNode: cfg.NUMANode}
 	d.info.Ports = len(cfg.Ports)
 	return d, narrow(&d.info, cfg.Without, &cfg.Limits)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math/bits"
 	"net/netip"
 	"os"
@@ -78,6 +79,7 @@ func (d *Device) node() driver.Node {
 	return driver.Node{
 		Name: d.name, Index: slices.Index(d.host.devices, d), GUID: d.ports[0].guid,
 		Provider: Provider, NoCM: d.model == EFA,
+		Location: driver.Location{NUMANode: d.numaNode, HasNUMANode: true},
 	}
 }
 
@@ -85,6 +87,27 @@ func (d *Device) node() driver.Node {
 func (h *Host) GIDs(driver.Node) ([]driver.GIDEntry, error) { return nil, syscall.ENODEV }
 
 func (h *Host) Quotas(driver.Node) []driver.Quota { return nil }
+
+// Counters has none to give.
+func (h *Host) Counters(driver.Node) ([]driver.Reading, error) { return nil, nil }
+
+// Locate fails, because a host has no PCI bus.
+func (h *Host) Locate(string) (driver.Location, error) { return driver.Location{}, fs.ErrNotExist }
+
+// Distances puts the nodes in a row.
+func (h *Host) Distances(from int) (map[int]int, error) {
+	distances := map[int]int{0: from}
+	for _, d := range h.devices {
+		distances[d.numaNode] = max(d.numaNode-from, from-d.numaNode)
+	}
+	if _, known := distances[from]; !known {
+		return nil, fs.ErrNotExist
+	}
+	return distances, nil
+}
+
+// NodeOf puts all memory on the first node.
+func (h *Host) NodeOf([]byte) (int, bool) { return 0, true }
 
 // Interfaces returns one for each port.
 func (h *Host) Interfaces() (list []driver.Interface, _ error) {

@@ -107,6 +107,9 @@ type mr struct {
 
 func (c *session) RegisterMR(spec driver.MRSpec) (driver.MR, error) {
 	defer c.f.lock().unlock()
+	if spec.Memory == nil {
+		return c.register(spec, dma.At(uintptr(spec.Start), int(spec.Length)), pagesOf(spec))
+	}
 	return c.register(spec, spec.Memory, pagesOf(spec))
 }
 

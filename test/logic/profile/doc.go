@@ -1,0 +1,2 @@
+// Package profile tests the profile of objects, which is on for a whole process.
+package profile
