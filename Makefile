@@ -58,7 +58,7 @@ clean: ## remove what was built, but not the cache of kernels
 # The longest come first, so that the last ones end together.
 SUITES := test-rdmanet test-unit test-rxe-race test-rxe test-rxe-5.10 test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
 	test-mlx5 test-nic test-efa test-tools test-soak test-rdmanet-peers test-rdmacm test-mrcache test-peers test-verbsvm test-install test-arm64-unit \
-	test-closing test-cluster test-logic
+	test-closing test-cluster test-logic test-transfer
 
 test: setup-test ## run every suite below, JOBS at a time
 	@$(MAKE) -s programs
@@ -70,8 +70,9 @@ quick: ## run the unit tests alone: no guest, no device
 test-hardware: build ## run the conformance suite on this machine's devices
 	$(timed) go test -count=1 -tags integration $(TESTFLAGS) ./test/conformance
 
-soak: programs ## run ten minutes of mixed traffic and faults, in a guest
+soak: programs ## run a quarter of an hour of mixed traffic and faults, in guests
 	go $(call in-guest) -v -timeout 20m ./test/soak -soak.for 10m
+	go $(call in-guest,-links 2) -v -timeout 20m ./test/transfer -run Faults -soak.for 3m
 	@$(MAKE) --assume-old=programs bench-scale
 
 ##@ Suites
@@ -87,6 +88,12 @@ test-closing: programs ## Close raced against every method, on both builds
 test-logic: programs ## a million random operations on uverbstest, under the race detector
 	$(timed) CGO_ENABLED=1 go test -count=1 -race $(TESTFLAGS) ./test/logic -operations 1000000 -rounds 100
 	$(timed) go test -count=1 $(TESTFLAGS) ./test/logic -run CloseRaces -rounds 300
+
+test-transfer: programs ## transfer: thousands of histories on uverbstest, then rxe with faults, and both models
+	$(timed) go test -count=1 $(TESTFLAGS) ./transfer -run Histories -histories 2000
+	$(timed) go $(call in-guest,-links 2) ./test/transfer
+	$(timed) go $(call in-guest,-device mlx5) ./test/transfer -run Operations
+	$(timed) go $(call in-guest,-device efa) ./test/transfer -run Operations
 
 test-cluster: programs ## namespaces, cgroups, bonds, outages, partitions and mixed MTUs
 	$(timed) go $(call in-guest) ./test/cluster
@@ -186,6 +193,11 @@ bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
 bench-rdmanet: programs ## bulk transfer and round trips beside C rsockets, in a guest
 	$(PEERS) $(call in-guest) $(BENCH) . -benchtime 30x ./rsockets
 
+bench-transfer: programs ## transfer beside bare verbs, natively and in a guest, and with many peers
+	$(PINNED_PEERS) test $(BENCH) Transfer -benchtime 1000x ./mlx5
+	$(PEERS) $(call in-guest) $(BENCH) Transfer -benchtime 20x ./rxe
+	go test $(BENCH) Peers -benchtime 1x ./transfer
+
 bench-mrcache: programs ## the registration cache beside registering each time, in a guest
 	go $(call in-guest,-cpus 1) $(BENCH) . -benchtime 10x ./test/mrcache
 	go test $(BENCH) . -benchtime 100x ./mrcache
@@ -218,7 +230,7 @@ listed: ## check that a target runs each package of integration tests
 
 cross: ## check that every package builds for every platform
 	for platform in $(PLATFORMS); do echo $$platform; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
-	for os in darwin windows; do GOOS=$$os go vet ./uverbstest/... ./examples/... ./test/logic ./test/conformance; done
+	for os in darwin windows; do GOOS=$$os go vet ./uverbstest/... ./transfer ./examples/... ./test/logic ./test/conformance; done
 
 api: bin/tools/apidiff-$(APIDIFF_VERSION) ## compare the public API with its baseline
 	@.ci/api check $<

@@ -137,7 +137,8 @@ func (d *Device) explainRegister(err error, spec driver.MRSpec) error {
 
 // explainOrdering tries whether the device would take the memory with relaxed ordering. Some mlx5 firmware takes no other.
 func (d *Device) explainOrdering(err error, spec driver.MRSpec) error {
-	if !errors.Is(err, syscall.EOPNOTSUPP) || spec.Access&driver.AccessRelaxedOrdering != 0 {
+	refused := errors.Is(err, syscall.EOPNOTSUPP) || errors.Is(err, syscall.EINVAL)
+	if !refused || spec.Access&driver.AccessRelaxedOrdering != 0 {
 		return err
 	}
 	spec.Access |= driver.AccessRelaxedOrdering

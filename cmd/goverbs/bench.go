@@ -33,7 +33,7 @@ type benchOptions struct {
 func benchCommand() command {
 	return command{
 		name:    "bench",
-		args:    "send|write|read|atomic [host]",
+		args:    "send|write|read|atomic|transfer [host]",
 		maxArgs: 2,
 		summary: "measure bandwidth, message rate and latency between two hosts",
 		about: `Without a host it is the server, for one client. The client's -s, -a, -n, -D, -q,
@@ -42,7 +42,10 @@ must be goverbs.
 
 For each size it keeps all QPs full to measure bandwidth and rate. Then it times
 lone requests from post to completion: a whole round trip, where perftest's send
-and write tests print half of one. At the end it verifies the server's memory.`,
+and write tests print half of one. At the end it verifies the server's memory.
+
+transfer measures the writes of package transfer, with -t of them in flight. It
+uses every device, or those that -d lists with commas.`,
 		setup: func(fs *flag.FlagSet) action {
 			var o benchOptions
 			declarePeerFlags(fs, &o.Options, "x")
@@ -63,7 +66,7 @@ and write tests print half of one. At the end it verifies the server's memory.`,
 
 func (o *benchOptions) run(ctx context.Context, args []string, std streams) error {
 	if len(args) == 0 {
-		return usagef("name the operation: send, write, read or atomic")
+		return usagef("name the operation: send, write, read, atomic or transfer")
 	}
 	if err := finishPeerFlags(&o.Options, args[1:], o.plan.MTU); err != nil {
 		return err
@@ -77,7 +80,14 @@ func (o *benchOptions) run(ctx context.Context, args []string, std streams) erro
 	if o.json {
 		report = func(r bench.Result) error { return json.NewEncoder(std.out).Encode(r) }
 	}
-	return bench.Run(ctx, o.Options, o.plan, func() { fmt.Fprintf(std.err, "waiting on TCP port %d\n", o.TCPPort) }, report)
+	run := bench.Run
+	if o.plan.Op == bench.Transfer {
+		if _, chosen := o.GIDIndex.Get(); chosen || o.Port != 0 || o.Events {
+			return usagef("transfer takes none of -i, -x and -e")
+		}
+		run = bench.RunTransfer
+	}
+	return run(ctx, o.Options, o.plan, func() { fmt.Fprintf(std.err, "waiting on TCP port %d\n", o.TCPPort) }, report)
 }
 
 func (o *benchOptions) sizes() (sizes []int) {

@@ -18,7 +18,8 @@ import (
 
 // A resourceListing is an element of "resources -json".
 type resourceListing struct {
-	PID     int                 `json:"pid"` // zero for the kernel
+	PID     int                 `json:"pid"`    // zero for the kernel
+	Thread  int                 `json:"thread"` // that made it, which rdma(8) calls its pid
 	Command string              `json:"command"`
 	Device  string              `json:"device"`
 	Kind    kernel.ResourceKind `json:"kind"`
@@ -92,10 +93,19 @@ var (
 	}
 )
 
+// processOf returns the process of a thread, or the thread itself if that has ended.
+func processOf(thread int) int {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
+	_, field, _ := strings.Cut(string(status), "\nTgid:")
+	_, _ = fmt.Sscan(field, &thread)
+	return thread
+}
+
 func describeResource(device string, r kernel.Resource) resourceListing {
-	l := resourceListing{PID: r.PID, Command: "[" + r.Module + "]", Device: device, Kind: r.Kind, Number: r.Number}
+	l := resourceListing{Thread: r.Thread, Command: "[" + r.Module + "]", Device: device, Kind: r.Kind, Number: r.Number}
 	if r.Module == "" {
-		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", r.PID)) // The process may have ended.
+		l.PID = processOf(r.Thread)
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", l.PID)) // The process may have ended.
 		l.Command = strings.TrimSuffix(string(name), "\n")
 	}
 	switch r.Kind {

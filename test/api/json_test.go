@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/goverbs/goverbs/transfer"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -25,7 +27,7 @@ import (
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-var packages = []string{"uverbs", "rdmacm", "rdmanet", "mrcache", "eventq"}
+var packages = []string{"uverbs", "rdmacm", "rdmanet", "mrcache", "eventq", "transfer"}
 
 // records lists the configs and reports, which come back from JSON unchanged.
 var records = []any{
@@ -45,6 +47,9 @@ var records = []any{
 	rdmanet.ListenerStats{},
 	rdmanet.Options{},
 	rdmanet.Stats{},
+	transfer.Config{},
+	transfer.LinkStats{},
+	transfer.PeerStats{},
 	uverbs.Attributes{},
 	uverbs.CQConfig{},
 	uverbs.CompletionError{},
@@ -79,6 +84,7 @@ var notRecords = []string{
 	"uverbs.Recv",  // an argument that points into memory
 
 	"uverbs.Inventory", "uverbs.ObjectInfo", // They hold the objects themselves.
+	"transfer.Block", "transfer.DMABuf", "transfer.Message", "transfer.Segment", // So do these.
 	"uverbs.QPError", // It is logged as its text.
 }
 

@@ -4,9 +4,11 @@ package examples
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -103,4 +105,23 @@ func sendLongDatagram(t *testing.T, endpoint string) {
 	require.NoError(t, b.Commit())
 	_, err = cq.Next(t.Context())
 	require.NoError(t, err)
+}
+
+func TestBlockCache(t *testing.T) {
+	program, path := guest.Binary(t, "blockcache"), filepath.Join(t.TempDir(), "blocks")
+	require.NoError(t, os.WriteFile(path, []byte(strings.Repeat("a", 4096)+"tail"), 0o600))
+	guest.Start(t, program, "serve", "127.0.0.1:7700", path).AwaitTCP(7700)
+	output := guest.Run(t, program, "fetch", "127.0.0.1:7700", "1", "0")
+	assert.Contains(t, output, "tail"+string(make([]byte, 4092))+strings.Repeat("a", 4096))
+	assert.NotContains(t, output, "using TCP")
+}
+
+func TestExporter(t *testing.T) {
+	guest.Start(t, guest.Binary(t, "exporter"), "-listen", "127.0.0.1:9400").AwaitTCP(9400)
+	response, err := http.Get("http://127.0.0.1:9400/debug/vars")
+	require.NoError(t, err)
+	defer response.Body.Close()
+	var vars struct{ RDMA map[string]uint64 }
+	require.NoError(t, json.NewDecoder(response.Body).Decode(&vars))
+	assert.Contains(t, vars.RDMA, "rxe0/1/hw/sent_pkts")
 }

@@ -102,3 +102,13 @@ func TestBenchEndsWithItsPeer(t *testing.T) {
 	assert.Equal(t, 130, server.Exit())
 	fails(t, client, 1, "goverbs bench: ")
 }
+
+func TestBenchTransfer(t *testing.T) {
+	before, server := guest.Sent(t, guest.A), goverbs(t, "bench transfer -d rxe1")
+	results := decodeLines[benchResult](t, goverbs(t, "bench transfer -json -d rxe0 -s 300000 -n 6 -t 4 127.0.0.1").Wait())
+	require.Len(t, results, 1)
+	assert.Equal(t, 6, results[0].Messages)
+	assert.Greater(t, guest.Sent(t, guest.A), before+2*6*300000/4096)
+	assert.Regexp(t, `BYTES +MESSAGES .*\n +300000 +6 `, server.Wait())
+	fails(t, goverbs(t, "bench transfer -q 2"), 2, "its own QPs")
+}

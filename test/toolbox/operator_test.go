@@ -65,7 +65,7 @@ func TestResourcesAgreeWithRDMAResource(t *testing.T) {
 
 	type entry struct {
 		Device, Kind, Type, State, Source, Command string
-		PID, Number, PeerQP, Entries, Bytes        int
+		Thread, Number, PeerQP, Entries, Bytes     int
 	}
 	var want, got []entry
 	for _, kind := range []string{"qp", "cq", "mr", "cm_id"} {

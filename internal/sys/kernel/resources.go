@@ -12,7 +12,7 @@ import (
 // A Resource is an object that some process or the kernel holds. The fields that its kind lacks are zero.
 type Resource struct {
 	Kind   ResourceKind
-	PID    int    // zero for the kernel's
+	Thread int    // that made it; zero for the kernel's
 	Module string // of the kernel, for the kernel's
 	Number uint32 // a QP's number, or the kernel's own for the object
 
@@ -54,7 +54,7 @@ func Resources(n driver.Node) (all []Resource, _ error) {
 		for _, e := range entries {
 			all = append(all, Resource{
 				Kind: kind.name, Number: uint32(e.number(kind.number)), Size: e.number(kind.size),
-				PID: int(e.number(abi.NldevAttrResPID)), Module: e.text(abi.NldevAttrResKernName),
+				Thread: int(e.number(abi.NldevAttrResPID)), Module: e.text(abi.NldevAttrResKernName),
 				QPType: uint8(e.number(abi.NldevAttrResType)), State: uint8(e.number(abi.NldevAttrResState)),
 				QP: uint32(e.number(abi.NldevAttrResLQPN)), PeerQP: uint32(e.number(abi.NldevAttrResRQPN)),
 				Source: socketAddress(e[abi.NldevAttrResSrcAddr]), Dest: socketAddress(e[abi.NldevAttrResDstAddr]),

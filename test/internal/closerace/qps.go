@@ -31,6 +31,7 @@ func qpSubject() racer {
 		"QP.Modify": func(_ *Scene, q qp) error {
 			return q.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateReset)})
 		},
+		"QP.Err":  func(_ *Scene, q qp) error { return cmp.Or(Tolerate(q.Err(), uverbs.ErrQPFailed), ErrNone) },
 		"QP.Fail": func(_ *Scene, q qp) error { return q.Fail(io.EOF) },
 		"QP.Drain": func(s *Scene, q qp) error {
 			ctx, cancel := context.WithCancel(s.Context)

@@ -22,6 +22,8 @@ const (
 	Write  Op = "write"
 	Read   Op = "read"
 	Atomic Op = "atomic" // fetch-and-add
+
+	Transfer Op = "transfer" // a write through package transfer
 )
 
 // serverAccess is what each operation needs of the server's memory.
@@ -58,12 +60,14 @@ type Plan struct {
 func (p *Plan) Validate() error {
 	_, known := serverAccess[p.Op]
 	switch {
-	case !known:
-		return fmt.Errorf("unknown operation %q; there are send, write, read and atomic", p.Op)
+	case !known && p.Op != Transfer:
+		return fmt.Errorf("unknown operation %q; there are send, write, read, atomic and transfer", p.Op)
 	case len(p.Sizes) == 0 || len(p.Sizes) > maxSizes || slices.Min(p.Sizes) < 1 || p.largest() > maxSize:
 		return fmt.Errorf("a size must be from 1 to %d", maxSize)
 	case p.Op == Atomic && !slices.Equal(p.Sizes, []int{AtomicSize}):
 		return fmt.Errorf("an atomic request always has %d bytes", AtomicSize)
+	case p.Op == Transfer && (p.QPs != 1 || p.Batch != 1 || p.MTU != 0):
+		return errors.New("transfer chooses its own QPs, batches and MTU")
 	case p.Iterations < 1 || p.Duration < 0:
 		return errors.New("the number of requests and the duration must be positive")
 	case p.QPs < 1 || p.QPs > maxQPs:

@@ -133,6 +133,13 @@ func (c *Context) Objects(verb Verb) []*Object {
 	return slices.DeleteFunc(slices.Clone(c.objects), func(o *Object) bool { return o.Verb != verb })
 }
 
+// Exclusively shows f the objects while no command runs.
+func (c *Context) Exclusively(f func([]*Object)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f(c.objects)
+}
+
 // Newest returns the object that verb created last.
 func (c *Context) Newest(verb Verb) *Object {
 	objects := c.Objects(verb)

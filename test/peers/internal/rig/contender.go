@@ -124,3 +124,8 @@ func sameEntries(contenders []*Contender) error {
 	}
 	return nil
 }
+
+// PostAndPoll times both, and leaves out the card's work between them.
+func (c *Contender) PostAndPoll() versus.Side {
+	return versus.Side{Name: c.Name, Run: c.Post, Pause: c.Complete, Resume: func(int) { c.Poll() }}
+}

@@ -25,6 +25,9 @@ type Side struct {
 
 	// Before and After surround each Run and are not timed. They may be nil.
 	Before, After func(n int)
+
+	// If these are set, Run is followed by Pause, which is not timed, and by Resume, which is.
+	Pause, Resume func(n int)
 }
 
 // A Match is one benchmark.
@@ -103,7 +106,14 @@ func newSeries(sides []Side) []*series {
 }
 
 // Once does n operations without timing them.
-func (s Side) Once(n int) { s.around(n, func() { s.Run(n) }) }
+func (s Side) Once(n int) { s.around(n, func() { s.whole(n) }) }
+
+func (s Side) whole(n int) {
+	if s.Run(n); s.Resume != nil {
+		s.Pause(n)
+		s.Resume(n)
+	}
+}
 
 func (s Side) around(n int, measure func()) {
 	if s.Before != nil {
@@ -120,7 +130,12 @@ func (s *series) time(n int) float64 {
 	s.around(n, func() {
 		start := time.Now()
 		s.Run(n)
-		elapsed = time.Since(start)
+		if elapsed = time.Since(start); s.Resume != nil {
+			s.Pause(n)
+			start = time.Now()
+			s.Resume(n)
+			elapsed += time.Since(start)
+		}
 	})
 	return float64(elapsed)
 }
@@ -149,7 +164,7 @@ func (s Side) Allocations(ops int) (count, bytes float64) {
 	for range samples {
 		s.around(ops, func() {
 			runtime.ReadMemStats(&before)
-			s.Run(ops)
+			s.whole(ops)
 			runtime.ReadMemStats(&after)
 		})
 		// Rounded up, so that a single allocation in a sample shows.

@@ -1,0 +1,2 @@
+// Package transfer tests package transfer on real kernels, in guests.
+package transfer
