@@ -63,8 +63,13 @@ linters:
         text: "^dupSubExpr: .* `==` operator"
 
 formatters:
-  enable: [gofmt, goimports]
+  enable: [gofmt, goimports, golines]
   settings:
+    golines:
+      max-len: 120
+      tab-len: 4
+      reformat-tags: false
+      chain-split-dots: false
     goimports:
       local-prefixes: [github.com/goverbs/goverbs]
 

@@ -167,7 +167,7 @@ test-rdmanet-peers: programs ## streams with C rsockets, and under nettest, HTTP
 	$(timed) $(PEERS) $(call in-guest) ./stacks
 
 test-peers: programs ## beside libibverbs: the providers' oracles, and interoperation
-	$(timed) $(PEERS) test $(TESTFLAGS) ./...
+	$(timed) $(PINNED_PEERS) test $(TESTFLAGS) ./...
 	$(timed) $(PEERS) $(call in-guest) ./rxe
 
 test-verbsvm: programs ## verbsvm itself, and the guest's network

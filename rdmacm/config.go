@@ -42,7 +42,8 @@ type Config struct {
 	// Host is the machine to connect from or to listen on; this one if zero.
 	Host uverbs.Host `json:"-"`
 
-	// Logger hears of connections that are made, refused or ended, and of a listener's failover. With nil, nothing is logged.
+	// Logger hears of connections that are made, refused or ended, and of a listener's failover. With nil, nothing
+	// is logged.
 	Logger *slog.Logger `json:"-"`
 }
 

@@ -15,7 +15,8 @@ import (
 // Making a link waits for no teardown, nor the other way round.
 var setups, teardowns = throttle.New(), throttle.New()
 
-// teardownPatience is how long Close waits for its turn to free a link. After that, the link is freed in the background.
+// teardownPatience is how long Close waits for its turn to free a link. After that, the link is freed in the
+// background.
 const teardownPatience = 100 * time.Millisecond
 
 func newLink(ctx context.Context, host uverbs.Host, r routed, opts Options) (*link, error) {

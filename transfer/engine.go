@@ -30,7 +30,8 @@ type Config struct {
 	// LinkTimeout is about how long an RC link may be silent before it is left; 2 s if zero.
 	LinkTimeout time.Duration
 
-	// PeerTimeout is how long a connection may leave a request or a handshake unanswered before it is dropped; 10 s if zero.
+	// PeerTimeout is how long a connection may leave a request or a handshake unanswered before it is dropped; 10
+	// s if zero.
 	PeerTimeout time.Duration
 
 	// MaxMessage is the size of the largest message that peers may send here; 256 MiB if zero.

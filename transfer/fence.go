@@ -19,7 +19,8 @@ type target struct {
 
 	fences map[wire.ID]*fence // lanes and connections that the target has yet to close
 
-	// doubts counts the fences that stop writes, and the writes and atomics on a connection whose callers have given up.
+	// doubts counts the fences that stop writes, and the writes and atomics on a connection whose callers have
+	// given up.
 	doubts int
 }
 
@@ -123,6 +124,7 @@ func (t *target) resolve() {
 	}
 }
 
-// Settle returns once no write or atomic of this engine that has failed with [ErrUnknownOutcome] can take effect at the
-// peer any more. The engine's own later writes wait for that by themselves. Call it before you let anybody else have the memory.
+// Settle returns once no write or atomic of this engine that has failed with [ErrUnknownOutcome] can take effect
+// at the peer any more. The engine's own later writes wait for that by themselves. Call it before you let anybody
+// else have the memory.
 func (p *Peer) Settle(ctx context.Context) error { return p.do(ctx, &Op{kind: opSettle}) }

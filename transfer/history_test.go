@@ -32,8 +32,8 @@ const (
 	steps    = 14
 )
 
-// An actor owns some cells of the segment, and one counter. It alone changes them, so a plain model says what they may hold.
-// Every word of a cell holds the number of the write that put it there.
+// An actor owns some cells of the segment, and one counter. It alone changes them, so a plain model says what they
+// may hold. Every word of a cell holds the number of the write that put it there.
 type actor struct {
 	w      *world
 	s      *store

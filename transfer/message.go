@@ -12,7 +12,8 @@ type Message struct {
 	From *Peer
 	Data []byte // of a message; the receiver's to keep
 
-	// Segment is the name of the segment that was written, and empty for a message. Tag is what the writer gave [Notify].
+	// Segment is the name of the segment that was written, and empty for a message. Tag is what the writer gave
+	// [Notify].
 	Segment string
 	Tag     uint64
 }
@@ -56,7 +57,8 @@ func (p *Peer) Send(ctx context.Context, data []byte) error {
 	return p.do(ctx, &Op{kind: opMessage, message: data})
 }
 
-// Receive waits for the next message or notification from any peer. Those whose Send or write returned earlier come first.
+// Receive waits for the next message or notification from any peer. Those whose Send or write returned earlier
+// come first.
 func (e *Engine) Receive(ctx context.Context) (Message, error) {
 	for {
 		if m, ok := e.take(); ok {

@@ -60,7 +60,8 @@ type span struct{ from, to position }
 
 func (s *span) empty() bool { return s.from == s.to }
 
-// cut takes up to so many bytes of one block from the start of a span. It returns them, and their offset in the segment.
+// cut takes up to so many bytes of one block from the start of a span. It returns them, and their offset in the
+// segment.
 func (op *Op) cut(s *span, most int) (Section, int64) {
 	at := s.from
 	b := &op.blocks[at.block]
@@ -127,8 +128,9 @@ func (op *Op) returned(s span) {
 	op.landed()
 }
 
-// blame takes the failure of one of the operation's own requests. The segment may have been withdrawn, so it is looked up
-// before the next try. If it is still there, the peer or a device is at fault, and the operation ends after a few.
+// blame takes the failure of one of the operation's own requests. The segment may have been withdrawn, so it is
+// looked up before the next try. If it is still there, the peer or a device is at fault, and the operation ends
+// after a few.
 func (op *Op) blame(err error) {
 	const mostRefusals = 8
 	if errors.Is(err, uverbs.ErrFlushed) {
@@ -238,8 +240,8 @@ func (op *Op) Wait(ctx context.Context) error {
 	return op.err
 }
 
-// spin polls for some microseconds, as one waiter at a time may. A small operation ends within those, and its caller then
-// waits neither for an interrupt nor for two goroutines to wake.
+// spin polls for some microseconds, as one waiter at a time may. A small operation ends within those, and its
+// caller then waits neither for an interrupt nor for two goroutines to wake.
 func (op *Op) spin() {
 	const emptyPolls = 200
 	e, r := op.peer.engine, op.rail.Load()

@@ -57,8 +57,8 @@ func (e *Engine) Dial(ctx context.Context, address string) (*Peer, error) {
 	return p, nil
 }
 
-// Connect makes a peer of the engine at the other end of a connection, which does likewise or serves. The peer ends with
-// that connection, which is closed then, or at once if this fails.
+// Connect makes a peer of the engine at the other end of a connection, which does likewise or serves. The peer
+// ends with that connection, which is closed then, or at once if this fails.
 func (e *Engine) Connect(ctx context.Context, conn net.Conn) (*Peer, error) {
 	if conn == nil {
 		return nil, failure("connect", invalidf("the connection is nil"))

@@ -12,8 +12,8 @@ import (
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-// railDepth is how many requests a rail has in flight at most, for all peers together.
-const railDepth = 8192
+// railDepth is how many requests a rail has in flight at most, for all peers together. A CQ has a spare entry.
+const railDepth = 1<<13 - 1
 
 // A rail is an open port. All peers share its CQ and its goroutine.
 type rail struct {

@@ -30,7 +30,8 @@ type RemoteSegment struct {
 
 var errGone = fmt.Errorf("%w: it was withdrawn, or the peer has restarted", ErrNoSegment)
 
-// Open finds a segment by its name. The first Open of a peer also waits until an RDMA path is up, or has been tried in vain.
+// Open finds a segment by its name. The first Open of a peer also waits until an RDMA path is up, or has been
+// tried in vain.
 func (p *Peer) Open(ctx context.Context, name string) (*RemoteSegment, error) {
 	s := &RemoteSegment{peer: p, name: name}
 	if err := p.do(ctx, &Op{kind: opOpen, segment: s, err: checkName(name)}); err != nil {

@@ -49,7 +49,8 @@ func (p *Peer) schedule() {
 	}
 }
 
-// runQueue ends when a whole round has sent nothing. Asking for room first keeps a long queue from being walked in vain.
+// runQueue ends when a whole round has sent nothing. Asking for room first keeps a long queue from being walked in
+// vain.
 func (p *Peer) runQueue(q *opQueue, hasRoom func() bool) {
 	for idle := 0; idle < q.len && (q.head.err != nil || hasRoom()); {
 		op := q.pop()
@@ -84,7 +85,7 @@ func (p *Peer) step(op *Op) bool {
 	case opOpen:
 		return p.stepOpen(op)
 	case opAtomic:
-		return !doubtful && s.sendAtomic(op)
+		return p.usable(op) && !doubtful && s.sendAtomic(op)
 	case opMessage:
 		return s.sendChunk(op)
 	default:
@@ -92,7 +93,8 @@ func (p *Peer) step(op *Op) bool {
 	}
 }
 
-// usable reports whether an operation's segment is known to exist. It asks once on each connection, and after a failure.
+// usable reports whether an operation's segment is known to exist. It asks once on each connection, and after a
+// failure. The answer also shows that the peer has taken up this connection, and so would find it for a fence.
 func (p *Peer) usable(op *Op) bool {
 	seg := op.segment
 	if seg.err != nil {
@@ -128,11 +130,12 @@ func (p *Peer) stepData(op *Op) bool {
 			return false
 		}
 		i := slices.IndexFunc(seg.keys, func(k wire.Key) bool { return k.Rail == l.remote.ID })
-		if i >= 0 {
+		switch {
+		case i >= 0:
 			l.post(op, seg.keys[i])
-		} else if seg.rails != p.session.railChanges { // The peer has opened that device since.
+		case seg.rails != p.session.railChanges: // The peer has opened that device since.
 			seg.lookUp(p.session)
-		} else {
+		default:
 			l.fail(errors.New("the peer has no key for the segment on that device"))
 		}
 		return i >= 0

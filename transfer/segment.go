@@ -38,7 +38,8 @@ type Segment struct {
 // Name returns the name by which peers open the segment.
 func (s *Segment) Name() string { return s.name }
 
-// Expose registers Go's memory or a mapping, and lets every peer open it. A name has 1 to 255 bytes, and is matched exactly.
+// Expose registers Go's memory or a mapping, and lets every peer open it. A name has 1 to 255 bytes, and is
+// matched exactly.
 func (e *Engine) Expose(name string, buf []byte, rights Rights) (*Segment, error) {
 	return e.expose(name, &Memory{bytes: buf, size: len(buf)}, rights)
 }
@@ -100,7 +101,8 @@ func keyOf(r *rail, mr *uverbs.MR) wire.Key {
 	return wire.Key{Rail: r.ID, Addr: mr.Remote().Addr(), RKey: uint32(mr.Remote().Key())}
 }
 
-// reach returns a part of a segment for a peer that asks over the connection. Whatever it may not touch is refused alike.
+// reach returns a part of a segment for a peer that asks over the connection. Whatever it may not touch is refused
+// alike.
 func (e *Engine) reach(id wire.SegmentID, offset, length uint64, needs Rights) ([]byte, wire.Status) {
 	s := e.byID[id]
 	if s == nil || s.closed {

@@ -6,7 +6,8 @@ import (
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-// PeerStats describe what this side does with a peer, at one moment. What the peer reads and writes by RDMA is not seen here.
+// PeerStats describe what this side does with a peer, at one moment. What the peer reads and writes by RDMA is not
+// seen here.
 type PeerStats struct {
 	Transport Transport
 	Connected bool

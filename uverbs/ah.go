@@ -16,8 +16,8 @@ type AH struct {
 	pd     atomic.Pointer[PD] // nil once closed
 }
 
-// CreateAH resolves a path. On Ethernet that may ask the network for the next
-// hop, which takes about a second to fail.
+// CreateAH resolves a path. On Ethernet that may ask the network for the next hop, which takes about a second to
+// fail. It replaces ibv_create_ah.
 func (pd *PD) CreateAH(path Path) (*AH, error) {
 	d := pd.object.dev
 	return produce(d, "create AH", func() (*AH, error) {

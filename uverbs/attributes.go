@@ -55,7 +55,7 @@ type Attributes struct {
 	DefaultRetries    int
 }
 
-// Attributes returns the device's identity and limits.
+// Attributes returns the device's identity and limits. It replaces ibv_query_device.
 func (d *Device) Attributes() Attributes { return d.attr }
 
 func attributesOf(i *driver.Info) Attributes {

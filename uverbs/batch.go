@@ -30,7 +30,7 @@ var flagNames = map[Flags]string{Unsignaled: "Unsignaled", Solicited: "Solicited
 // String returns the names of the flags, joined by "|".
 func (f Flags) String() string { return joinBits(f, flagNames) }
 
-// A Batch is a list of requests that the device gets all at once, with one
+// A Batch is a list of work requests that the device gets all at once, with one
 // doorbell, or not at all. Each request takes an id, which comes back in its
 // [Completion].
 //
@@ -45,7 +45,7 @@ type Batch struct {
 	ticket latch.Ticket
 }
 
-// Begin opens a batch, waiting for another goroutine's to end.
+// Begin opens a batch, waiting for another goroutine's to end. It replaces ibv_wr_start.
 //
 //go:nosplit
 func (qp *QP) Begin() Batch {
@@ -80,9 +80,9 @@ const never = latch.Ticket(0)
 // would wait for the swap to reach the cache.
 func (b Batch) live() bool { return b.sender != nil && b.sender.ending.Peek() < uint64(b.ticket) }
 
-// Commit posts the batch and ends it. On an error nothing was posted, with one
-// exception: if the error is from ringing rxe's doorbell, a system call that fails
-// once the device is gone, the requests are in the queue.
+// Commit posts the batch and ends it. On an error nothing was posted, with one exception: if the error is from
+// ringing rxe's doorbell, a system call that fails once the device is gone, the requests are in the queue. It
+// replaces ibv_wr_complete, or a whole ibv_post_send.
 //
 //go:nosplit
 func (b Batch) Commit() error {
@@ -104,8 +104,8 @@ func (b Batch) Commit() error {
 	return nil
 }
 
-// Abort ends the batch and posts nothing. After Commit it does nothing, so it
-// can be deferred.
+// Abort ends the batch and posts nothing. After Commit it does nothing, so it can be deferred. It replaces
+// ibv_wr_abort.
 func (b Batch) Abort() {
 	if b.live() {
 		b.sender.ending.Store(uint64(b.ticket))

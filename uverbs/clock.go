@@ -9,7 +9,7 @@ import (
 // Ticks is a reading of a device's clock, which runs at [Attributes.ClockHz].
 type Ticks uint64
 
-// Now reads the device's clock.
+// Now reads the device's clock. It replaces ibv_query_rt_values_ex.
 func (d *Device) Now() (Ticks, error) {
 	clock, err := d.enterClock()
 	if err != nil {

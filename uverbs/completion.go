@@ -42,8 +42,8 @@ func (o Op) String() string { return nameIn(opNames, o, "operation") }
 // IsRecv reports whether the request was a receive.
 func (o Op) IsRecv() bool { return o == OpRecv || o == OpRecvWriteImm }
 
-// A Completion reports the end of a request. Of a failed one, only ID, Op, QP,
-// Status and Err say anything.
+// A Completion is a completion queue entry (CQE, struct ibv_wc): the end of a work request. Of a failed one, only
+// ID, Op, QP, Status and Err say anything.
 type Completion struct{ raw driver.Completion }
 
 // ID returns the id that the request was posted with.

@@ -62,9 +62,9 @@ func (qp *QP) endpoint() (Endpoint, error) {
 	}, nil
 }
 
-// Connect connects a new or reset QP of type RC, UC or XRC to a peer, and makes
-// it ready to send. The peer does the same with this QP's Endpoint; until it
-// has, requests to it use up their retries.
+// Connect connects a new or reset QP of type RC, UC or XRC to a peer, and makes it ready to send. The peer does
+// the same with this QP's Endpoint; until it has, requests to it use up their retries. It replaces the calls of
+// ibv_modify_qp to RTR and RTS.
 //
 // On Ethernet it may ask the network for the next hop, which takes about a
 // second to fail.

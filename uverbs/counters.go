@@ -25,8 +25,8 @@ type Counter struct {
 	Value  uint64
 }
 
-// Counters reads the counters of a device, or of all for "". It opens none. Where /sys is missing it asks netlink, which
-// has only the ports' [HardwareCounters].
+// Counters reads the counters of a device, or of all for "". It opens none. Where /sys is missing it asks netlink,
+// which has only the ports' [HardwareCounters].
 func Counters(device string) ([]Counter, error) { return Host{}.Counters(device) }
 
 // Counters is [Counters] for this host.

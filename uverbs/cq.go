@@ -57,7 +57,7 @@ type CQ struct {
 	object  object
 }
 
-// CreateCQ creates a completion queue.
+// CreateCQ creates a completion queue. It replaces ibv_create_cq.
 func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) {
 	return produce(d, "create CQ", func() (*CQ, error) {
 		cq := &CQ{dev: d, spin: cfg.Spin.Or(defaultSpin), qps: map[uint32]*QP{}}
@@ -102,9 +102,9 @@ func (d *Device) checkCQConfig(cfg *CQConfig) error {
 		inRange("Vector", cfg.Vector, 0, max(d.attr.CompletionVectors-1, 0)))
 }
 
-// Poll fills cs with the completions that are there, oldest first, and returns
-// their number. It never blocks. A failed request is a completion, not an
-// error; the error is the CQ's own, and comes when nothing is left to return.
+// Poll fills cs with the completions that are there, oldest first, and returns their number. It never blocks. A
+// failed request is a completion, not an error; the error is the CQ's own, and comes when nothing is left to
+// return. It replaces ibv_poll_cq.
 //
 //go:nosplit
 func (cq *CQ) Poll(cs []Completion) (int, error) {
@@ -192,8 +192,8 @@ func (cq *CQ) overrun() {
 // asked for.
 func (cq *CQ) Depth() int { return int(cq.depth.Load()) }
 
-// Moderate trades latency for fewer interrupts: the device holds one back until
-// count completions have come or period has passed. Zeros turn that off.
+// Moderate trades latency for fewer interrupts: the device holds one back until count completions have come or
+// period has passed. Zeros turn that off. It replaces ibv_modify_cq.
 func (cq *CQ) Moderate(count int, period time.Duration) error {
 	return cq.object.do("moderate", func() error {
 		d := cq.dev
@@ -213,7 +213,7 @@ func (cq *CQ) Device() *Device { return cq.dev }
 // String names the CQ.
 func (cq *CQ) String() string { return fmt.Sprintf("%s CQ #%d", cq.dev, cq.object.cookie) }
 
-// Close destroys the CQ, once its QPs are closed. Waiters get [ErrClosed].
+// Close destroys the CQ, once its QPs are closed. Waiters get [ErrClosed]. It replaces ibv_destroy_cq.
 func (cq *CQ) Close() error { return cq.object.close() }
 
 func (cq *CQ) destroy() error {

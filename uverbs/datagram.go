@@ -42,8 +42,8 @@ func (c *Completion) SentFrom(ah *AH) bool {
 	return ah.handle.Sent(c.raw)
 }
 
-// ReplyPath returns the path back to the sender of a datagram that this QP
-// received into buf. With [Completion.SourceQP] it makes a [Dest].
+// ReplyPath returns the path back to the sender of a datagram that this QP received into buf. With
+// [Completion.SourceQP] it makes a [Dest]. It replaces ibv_init_ah_from_wc.
 func (qp *QP) ReplyPath(c *Completion, buf []byte) (path Path, err error) {
 	err = qp.change("find reply path", false, func() error {
 		if c == nil {

@@ -97,7 +97,7 @@ func (d *Device) stop() error {
 	return errors.Join(errs...)
 }
 
-// Close closes everything that was made from the device, and then the device.
+// Close closes everything that was made from the device, and then the device. It replaces ibv_close_device.
 func (d *Device) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -21,7 +21,7 @@ type DeviceMemory struct {
 	memory driver.Memory
 }
 
-// AllocMemory allocates size bytes on the device. They are not zeroed.
+// AllocMemory allocates size bytes on the device. They are not zeroed. It replaces ibv_alloc_dm.
 func (d *Device) AllocMemory(size int) (*DeviceMemory, error) {
 	return produce(d, "allocate device memory", func() (*DeviceMemory, error) {
 		allocator, err := extension[driver.MemoryAllocator](d, FeatureDeviceMemory)
@@ -52,7 +52,7 @@ func extension[T any](d *Device, feature Features) (T, error) {
 // Len returns the size in bytes.
 func (m *DeviceMemory) Len() int { return m.size }
 
-// ReadAt implements [io.ReaderAt].
+// ReadAt implements [io.ReaderAt]. It replaces ibv_memcpy_from_dm.
 func (m *DeviceMemory) ReadAt(p []byte, offset int64) (int, error) {
 	n := len(p)
 	if offset >= 0 {
@@ -68,7 +68,7 @@ func (m *DeviceMemory) ReadAt(p []byte, offset int64) (int, error) {
 	return n, nil
 }
 
-// WriteAt implements [io.WriterAt]. It writes nothing if p does not fit.
+// WriteAt implements [io.WriterAt]. It writes nothing if p does not fit. It replaces ibv_memcpy_to_dm.
 func (m *DeviceMemory) WriteAt(p []byte, offset int64) (int, error) {
 	if err := m.access("write", p, offset, m.memory.Write); err != nil {
 		return 0, err
@@ -111,7 +111,7 @@ func (m *DeviceMemory) destroy() error {
 	return nil
 }
 
-// RegisterDeviceMemory registers length bytes from offset. The MR has no Bytes.
+// RegisterDeviceMemory registers length bytes from offset. The MR has no Bytes. It replaces ibv_reg_dm_mr.
 func (pd *PD) RegisterDeviceMemory(m *DeviceMemory, offset, length int, access Access) (*MR, error) {
 	const op = "register device memory"
 	d := pd.object.dev

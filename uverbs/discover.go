@@ -38,8 +38,8 @@ type subject string
 
 func (s subject) String() string { return string(s) }
 
-// Devices lists the machine's RDMA devices by name, those that cannot be used
-// too. Having none is no error.
+// Devices lists the machine's RDMA devices by name, those that cannot be used too. Having none is no error. It
+// replaces ibv_get_device_list.
 func Devices() ([]DeviceInfo, error) { return Host{}.Devices() }
 
 // Devices is [Devices] for this host.

@@ -12,16 +12,24 @@
 // # Moving data
 //
 // [QP.PostRecv] offers a buffer, and [QP.Begin] opens a [Batch] of sends,
-// writes, reads and atomics. Each request ends in a [Completion], which
+// writes, reads and atomics. Each work request ends in a [Completion], which
 // [CQ.Poll] and [CQ.Wait] return. None of them allocates, except that Wait does
-// when it first sleeps with a context. A buffer belongs to
-// the device from the post until the completion.
+// when it first sleeps with a context, and Poll at a QP's first failure. A buffer
+// belongs to the device from the post until the completion.
+//
+// Package transfer does all of this for programs that only want to move memory,
+// and package uverbstest runs any of them in plain `go test`.
 //
 // # Lifetimes
 //
 // Every object is safe for concurrent use. Close may be called twice, waits for
 // calls in flight and wakes waiters. While other objects depend on this one, it
 // fails with [ErrBusy] and names them. [Device.Close] closes everything.
+//
+// # Operating
+//
+// [QP.Stats] and [QP.Err] tell what a queue is doing and why it has failed.
+// [Dump] lists all that is open, and [Device.SetLogger] turns a log on.
 //
 // # Errors
 //

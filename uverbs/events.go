@@ -77,9 +77,9 @@ func (e Event) String() string {
 	return fmt.Sprintf("%s: %s", e.Device, e.Type)
 }
 
-// Notify delivers the device's events to q, until StopNotify or Close. A queue
-// may serve several devices, and a device several queues. Errors reach those
-// who wait on a CQ whether or not anybody listens.
+// Notify delivers the device's events to q, until StopNotify or Close. A queue may serve several devices, and a
+// device several queues. Errors reach those who wait on a CQ whether or not anybody listens. It replaces
+// ibv_get_async_event.
 func (d *Device) Notify(q *eventq.Queue[Event]) error {
 	return failure("deliver events", d, d.using(func() error { return d.listeners.add(q, d.String()) }))
 }

@@ -81,8 +81,8 @@ func laneAddressOf(ah driver.AH) (a laneAddress) {
 	return a
 }
 
-// To addresses the requests that follow. A batch on a QP of type UD, SRD,
-// XRCSend or DCInitiator starts with it, and may call it again.
+// To addresses the requests that follow. A batch on a QP of type UD, SRD, XRCSend or DCInitiator starts with it,
+// and may call it again. It replaces ibv_wr_set_ud_addr and ibv_wr_set_xrc_srqn.
 func (b Batch) To(dest Dest) {
 	inline.Leaf(func() {
 		if s, ah := b.sender, dest.AH; b.live() && s.reaches(ah, dest.QP|dest.SRQ) && s.lanes != 0 {

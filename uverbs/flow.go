@@ -43,7 +43,7 @@ type Flow struct {
 	handle driver.Object
 }
 
-// CreateFlow steers the packets that match rule to the QP.
+// CreateFlow steers the packets that match rule to the QP. It replaces ibv_create_flow.
 func (qp *QP) CreateFlow(rule FlowRule) (*Flow, error) {
 	d := qp.object.dev
 	return produce(d, "create flow", func() (*Flow, error) {

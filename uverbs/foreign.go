@@ -8,9 +8,9 @@ import (
 	"github.com/goverbs/goverbs/internal/driver"
 )
 
-// RegisterDMABuf registers length bytes from offset of a dma-buf, which is how
-// GPUs and other devices share their memory. The MR has no Bytes, and keeps the
-// dma-buf alive after the file is closed.
+// RegisterDMABuf registers length bytes from offset of a dma-buf, which is how GPUs and other devices share
+// their memory. The MR has no Bytes, and keeps the dma-buf alive after the file is closed. It replaces
+// ibv_reg_dmabuf_mr.
 func (pd *PD) RegisterDMABuf(dmabuf *os.File, offset int64, length int, access Access) (*MR, error) {
 	return pd.RegisterDMABufAt(dmabuf, offset, length, uint64(offset), access)
 }
@@ -73,9 +73,10 @@ func withDescriptor[T any](file *os.File, f func(fd uintptr) (T, error)) (result
 	return result, err
 }
 
-// RegisterAddress registers memory that is not Go's by its address, as ibv_reg_mr does. That suits a pointer from C,
-// and a GPU's memory where the kernel has a peer memory module. The MR has no Bytes, and never touches the memory, which
-// must stay mapped until the MR is closed. Go's own memory can move or be collected: give that to [PD.Register].
+// RegisterAddress registers memory that is not Go's by its address, as ibv_reg_mr does. That suits a pointer from
+// C, and a GPU's memory where the kernel has a peer memory module. The MR has no Bytes, and never touches the
+// memory, which must stay mapped until the MR is closed. Go's own memory can move or be collected: give that to
+// [PD.Register].
 func (pd *PD) RegisterAddress(addr uintptr, length int, access Access) (*MR, error) {
 	d := pd.object.dev
 	return produce(d, "register memory", func() (*MR, error) {

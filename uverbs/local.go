@@ -7,8 +7,8 @@ import (
 	"github.com/goverbs/goverbs/internal/latch"
 )
 
-// A Local is a section of this process's registered memory, as requests take
-// it. It is a small value, and making one costs nothing: its bounds and rights
+// A Local is a section of this process's registered memory, as work requests take
+// it: a struct ibv_sge, with the MR's lkey. It is a small value, and making one costs nothing: its bounds and rights
 // are checked when it is posted. The zero Local is empty.
 type Local struct {
 	reg            *registration

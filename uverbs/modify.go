@@ -10,8 +10,8 @@ import (
 	"github.com/goverbs/goverbs/internal/driver"
 )
 
-// Modify changes the QP's state, its attributes or both. An attribute that the
-// transition needs and lacks, or does not take, is named in the error.
+// Modify changes the QP's state, its attributes or both. An attribute that the transition needs and lacks, or
+// does not take, is named in the error. It replaces ibv_modify_qp.
 //
 // A move to [StateReset] discards requests and completions as [QP.Close] does,
 // and waits for a batch that is open.
@@ -232,8 +232,8 @@ func (qp *QP) record(k *driver.QPAttr, source GID) {
 	qp.setState(QPState(k.State))
 }
 
-// Query reads the state from the device, and the attributes that the QP's type
-// has been given on its way there.
+// Query reads the state from the device, and the attributes that the QP's type has been given on its way there.
+// It replaces ibv_query_qp.
 func (qp *QP) Query() (attr QPAttr, err error) {
 	err = qp.change("query", false, func() error {
 		steps, state := transports[qp.config.Type].steps, qp.knownState()

@@ -11,7 +11,7 @@ import (
 	"github.com/goverbs/goverbs/internal/driver"
 )
 
-// An MR is registered memory. The memory stays where it is, and is kept from
+// An MR is a memory region: registered memory, with an lkey and an rkey. The memory stays where it is, and is kept from
 // the garbage collector, until the MR is closed.
 type MR struct {
 	object  object
@@ -79,13 +79,13 @@ func (pd *PD) AllocCopy(data []byte, access Access) (*MR, error) {
 	return mr, err
 }
 
-// Register registers the caller's memory, which stays the caller's and is not
-// touched. Memory that is not Go's must stay mapped until the MR is closed.
+// Register registers the caller's memory, which stays the caller's and is not touched. Memory that is not Go's
+// must stay mapped until the MR is closed. It replaces ibv_reg_mr.
 func (pd *PD) Register(buf []byte, access Access) (*MR, error) {
 	return pd.CreateMR(MRConfig{Buffer: buf, Access: access})
 }
 
-// CreateMR is Alloc or Register with all options.
+// CreateMR is Alloc or Register with all options. It replaces ibv_reg_mr_iova2.
 func (pd *PD) CreateMR(cfg MRConfig) (*MR, error) {
 	d := pd.object.dev
 	return produce(d, "register memory", func() (*MR, error) {
@@ -208,10 +208,9 @@ type MRChange struct {
 	Buffer []byte // only in place of memory on the Go heap or of the caller's
 }
 
-// Reregister changes a registration in place. Sections from before are void.
-// Keys may change, so give peers a new descriptor; they may also stay, so an
-// old descriptor is not revoked, and has the new rights. A new Buffer of an MR
-// with FreshIOVA gets a fresh address too. rxe cannot change the buffer.
+// Reregister changes a registration in place. Sections from before are void. Keys may change, so give peers a
+// new descriptor; they may also stay, so an old descriptor is not revoked, and has the new rights. A new Buffer
+// of an MR with FreshIOVA gets a fresh address too. rxe cannot change the buffer. It replaces ibv_rereg_mr.
 func (mr *MR) Reregister(change MRChange) error {
 	d := mr.object.dev
 	objects := []*object{&mr.object}
@@ -280,8 +279,8 @@ func (c MRChange) parts() (parts driver.MRChanges) {
 	return parts
 }
 
-// Prefetch faults in a range of an MR with [AccessOnDemand], so that the first
-// transfer need not. The pages are writable if the MR is.
+// Prefetch faults in a range of an MR with [AccessOnDemand], so that the first transfer need not. The pages are
+// writable if the MR is. It replaces ibv_advise_mr.
 func (mr *MR) Prefetch(offset, length int) error {
 	const step = 1 << 30
 	return mr.object.do("prefetch", func() error {
@@ -302,10 +301,9 @@ func (mr *MR) Prefetch(offset, length int) error {
 	})
 }
 
-// Close ends the registration, and only then frees owned memory. A request
-// that still uses the memory fails. Slices of memory off the heap must not be
-// used afterwards. A later MR may get the same key and address, and with them
-// a peer's late requests, unless this one had [MRConfig.FreshIOVA].
+// Close ends the registration, and only then frees owned memory. A request that still uses the memory fails.
+// Slices of memory off the heap must not be used afterwards. A later MR may get the same key and address, and
+// with them a peer's late requests, unless this one had [MRConfig.FreshIOVA]. It replaces ibv_dereg_mr.
 //
 // While a window is bound to the MR, rxe refuses with [ErrBusy]. mlx5 closes
 // the MR, and the window then denies all access.

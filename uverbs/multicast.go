@@ -14,10 +14,9 @@ const MulticastQP = max24
 // A membership keeps a network interface in an IP group. It is nil on InfiniBand.
 type membership io.Closer
 
-// Join makes a UD QP receive the datagrams to a group, which group.GID names.
-// On Ethernet it also joins the IP group, without which no packet would come.
-// On InfiniBand, group.LID is needed too, and the subnet must already route the
-// group to this port; package rdmacm arranges both.
+// Join makes a UD QP receive the datagrams to a group, which group.GID names. On Ethernet it also joins the IP
+// group, without which no packet would come. On InfiniBand, group.LID is needed too, and the subnet must already
+// route the group to this port; package rdmacm arranges both. It replaces ibv_attach_mcast.
 func (qp *QP) Join(group Path) error {
 	return qp.change("join group", false, func() error {
 		key, err := qp.groupOf(group)
@@ -39,7 +38,7 @@ func (qp *QP) Join(group Path) error {
 	})
 }
 
-// Leave undoes Join. Close leaves all groups.
+// Leave undoes Join. Close leaves all groups. It replaces ibv_detach_mcast.
 func (qp *QP) Leave(group Path) error {
 	return qp.change("leave group", false, func() error {
 		key, err := qp.groupOf(group)

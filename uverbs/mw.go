@@ -37,7 +37,7 @@ type MW struct {
 	pd     atomic.Pointer[PD] // nil once closed
 }
 
-// AllocMW creates a window that is not bound.
+// AllocMW creates a window that is not bound. It replaces ibv_alloc_mw.
 func (pd *PD) AllocMW(kind MWType) (*MW, error) {
 	d := pd.object.dev
 	return produce(d, "allocate MW", func() (*MW, error) {
@@ -77,10 +77,9 @@ type rebinding struct {
 	key uint32
 }
 
-// Bind opens a section of an MR with [AccessBind] to peers, under a new key and
-// with the given remote rights. The descriptor that it returns holds once the
-// batch is committed, and a send in the same batch may carry it. If the bind
-// completes with an error, or a reset discards it, close the window.
+// Bind opens a section of an MR with [AccessBind] to peers, under a new key and with the given remote rights.
+// The descriptor that it returns holds once the batch is committed, and a send in the same batch may carry it.
+// If the bind completes with an error, or a reset discards it, close the window. It replaces ibv_wr_bind_mw.
 func (b Batch) Bind(id uint64, mw *MW, section Local, access Access, flags Flags) Remote {
 	r := b.request(id, driver.OpBind, flags)
 	if r == nil {
@@ -130,7 +129,7 @@ func (s *sender) checkBind(mw *MW, section Local, access Access) error {
 	return section.check(s.pd, needs)
 }
 
-// Invalidate revokes the key of a window of type 2 that this QP bound.
+// Invalidate revokes the key of a window of type 2 that this QP bound. It replaces ibv_wr_local_inv.
 func (b Batch) Invalidate(id uint64, key RemoteKey, flags Flags) {
 	if r := b.request(id, driver.OpInvalidate, flags); r != nil {
 		r.Imm = uint32(key)

@@ -28,8 +28,8 @@ func (b Batch) Read(id uint64, from Remote, flags Flags, bufs ...Local) {
 	inline.Call(func() { b.transfer(id, driver.OpRead, flags, from, 0, bufs) })
 }
 
-// SendInline is Send for up to [QPConfig.MaxInline] bytes that need not be
-// registered. They are copied into the work request, and free when this returns.
+// SendInline is Send for up to [QPConfig.MaxInline] bytes that need not be registered. They are copied into the
+// work request, and free when this returns. It replaces ibv_wr_set_inline_data.
 func (b Batch) SendInline(id uint64, flags Flags, data ...[]byte) {
 	inline.Call(func() { b.carry(id, driver.OpSend, flags, Remote{length: anywhere}, 0, data) })
 }
@@ -39,19 +39,19 @@ func (b Batch) WriteInline(id uint64, to Remote, flags Flags, data ...[]byte) {
 	inline.Call(func() { b.carry(id, driver.OpWrite, flags, to, 0, data) })
 }
 
-// SendImm is Send with 32 bits that arrive in the peer's completion.
+// SendImm is Send with 32 bits that arrive in the peer's completion. It replaces ibv_wr_send_imm.
 func (b Batch) SendImm(id uint64, imm uint32, flags Flags, bufs ...Local) {
 	inline.Call(func() { b.transfer(id, driver.OpSendImm, flags, Remote{length: anywhere}, imm, bufs) })
 }
 
-// SendInvalidate is Send that also revokes the key of a window of type 2 at
-// the peer.
+// SendInvalidate is Send that also revokes the key of a window of type 2 at the peer. It replaces
+// ibv_wr_send_inv.
 func (b Batch) SendInvalidate(id uint64, key RemoteKey, flags Flags, bufs ...Local) {
 	inline.Call(func() { b.transfer(id, driver.OpSendInvalidate, flags, Remote{length: anywhere}, uint32(key), bufs) })
 }
 
-// WriteImm is Write that then uses up one of the peer's receives, whose
-// completion carries imm.
+// WriteImm is Write that then uses up one of the peer's receives, whose completion carries imm. It replaces
+// ibv_wr_rdma_write_imm.
 func (b Batch) WriteImm(id uint64, to Remote, imm uint32, flags Flags, bufs ...Local) {
 	inline.Call(func() { b.transfer(id, driver.OpWriteImm, flags, to, imm, bufs) })
 }
@@ -66,20 +66,20 @@ func (b Batch) WriteImmInline(id uint64, to Remote, imm uint32, flags Flags, dat
 	inline.Call(func() { b.carry(id, driver.OpWriteImm, flags, to, imm, data) })
 }
 
-// FetchAdd adds to the 8 aligned bytes at the start of at, and stores their
-// former value in the 8 bytes of result. Both are in the hosts' byte order.
+// FetchAdd adds to the 8 aligned bytes at the start of at, and stores their former value in the 8 bytes of
+// result. Both are in the hosts' byte order. It replaces ibv_wr_atomic_fetch_add.
 func (b Batch) FetchAdd(id uint64, at Remote, add uint64, flags Flags, result Local) {
 	inline.Call(func() { b.atomic(id, driver.OpFetchAdd, flags, at, add, 0, result) })
 }
 
-// CompareSwap sets the 8 aligned bytes at the start of at to swap if they equal
-// expect, and either way stores their former value in the 8 bytes of result.
+// CompareSwap sets the 8 aligned bytes at the start of at to swap if they equal expect, and either way stores
+// their former value in the 8 bytes of result. It replaces ibv_wr_atomic_cmp_swp.
 func (b Batch) CompareSwap(id uint64, at Remote, expect, swap uint64, flags Flags, result Local) {
 	inline.Call(func() { b.atomic(id, driver.OpCompareSwap, flags, at, expect, swap, result) })
 }
 
-// AtomicWrite stores value in the 8 aligned bytes at the start of at, so that
-// no reader sees a part of it.
+// AtomicWrite stores value in the 8 aligned bytes at the start of at, so that no reader sees a part of it. It
+// replaces ibv_wr_atomic_write.
 func (b Batch) AtomicWrite(id uint64, at Remote, value uint64, flags Flags) {
 	if r := b.request(id, driver.OpAtomicWrite, flags); r != nil {
 		r.Remote, r.Operand, r.Len = at.target(), value, atomicSize
@@ -93,8 +93,8 @@ type FlushOptions struct {
 	WholeMR    bool // the whole registration, not only the range
 }
 
-// Flush completes once the QP's earlier writes to the range have settled in the
-// peer's memory.
+// Flush completes once the QP's earlier writes to the range have settled in the peer's memory. It replaces
+// ibv_wr_flush.
 func (b Batch) Flush(id uint64, at Remote, opts FlushOptions, flags Flags) {
 	if r := b.request(id, driver.OpFlush, flags); r != nil {
 		if most := b.sender.maxLen[driver.OpFlush]; opts.WholeMR && at.length > most {
@@ -105,9 +105,9 @@ func (b Batch) Flush(id uint64, at Remote, opts FlushOptions, flags Flags) {
 	}
 }
 
-// SendTSO has the device cut the payload into TCP segments of mss bytes, and
-// send each behind a copy of header with lengths, sequence number and checksums
-// put right. The header, from Ethernet to TCP, need not be registered.
+// SendTSO has the device cut the payload into TCP segments of mss bytes, and send each behind a copy of header
+// with lengths, sequence number and checksums put right. The header, from Ethernet to TCP, need not be
+// registered. It replaces ibv_wr_send_tso.
 func (b Batch) SendTSO(id uint64, header []byte, mss int, flags Flags, payload ...Local) {
 	r := b.request(id, driver.OpSendTSO, flags|Checksum)
 	if r == nil {

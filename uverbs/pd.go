@@ -13,7 +13,7 @@ type PD struct {
 	handle driver.PD
 }
 
-// AllocPD creates a protection domain.
+// AllocPD creates a protection domain. It replaces ibv_alloc_pd.
 func (d *Device) AllocPD() (*PD, error) {
 	return produce(d, "allocate PD", func() (*PD, error) {
 		handle, err := d.provider.AllocPD()
@@ -33,7 +33,7 @@ func (pd *PD) Device() *Device { return pd.object.dev }
 // String names the domain.
 func (pd *PD) String() string { return fmt.Sprintf("%s PD #%d", pd.object.dev, pd.object.cookie) }
 
-// Close destroys the domain, once all that was made from it is closed.
+// Close destroys the domain, once all that was made from it is closed. It replaces ibv_dealloc_pd.
 func (pd *PD) Close() error { return pd.object.close() }
 
 func (pd *PD) destroy() error { return destroyed(pd.handle.Destroy()) }

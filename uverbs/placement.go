@@ -135,7 +135,8 @@ func (d *Device) explainRegister(err error, spec driver.MRSpec) error {
 	return d.explainMemlock(err, spec.Length, 2*uint64(os.Getpagesize()))
 }
 
-// explainOrdering tries whether the device would take the memory with relaxed ordering. Some mlx5 firmware takes no other.
+// explainOrdering tries whether the device would take the memory with relaxed ordering. Some mlx5 firmware takes
+// no other.
 func (d *Device) explainOrdering(err error, spec driver.MRSpec) error {
 	refused := errors.Is(err, syscall.EOPNOTSUPP) || errors.Is(err, syscall.EINVAL)
 	if !refused || spec.Access&driver.AccessRelaxedOrdering != 0 {

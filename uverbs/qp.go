@@ -40,8 +40,8 @@ type QP struct {
 	groups    map[driver.Group]membership
 }
 
-// CreateQP creates a queue pair in [StateInit], where it takes receives.
-// [QP.Connect] or [QP.Activate] comes next.
+// CreateQP creates a queue pair in [StateInit], where it takes receives. [QP.Connect] or [QP.Activate] comes
+// next. It replaces ibv_create_qp.
 func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	d := pd.object.dev
 	if cfg.Type == XRCRecv {
@@ -220,10 +220,9 @@ func (qp *QP) handleEvent(kind EventType) {
 	}
 }
 
-// Close destroys the QP at once, and ends a batch that is open. No completion
-// of it is returned afterwards, and the buffers of its requests are free; call
-// [QP.Drain] first to get the completions. Receives that it had taken from an
-// SRQ are reported by [SRQ.Discarded].
+// Close destroys the QP at once, and ends a batch that is open. No completion of it is returned afterwards, and
+// the buffers of its requests are free; call [QP.Drain] first to get the completions. Receives that it had taken
+// from an SRQ are reported by [SRQ.Discarded]. It replaces ibv_destroy_qp.
 //
 // On rxe it fails with [ErrBusy] while a window of type 2 that the QP bound may
 // be valid. A Close that fails leaves the QP usable, unless it had to end a batch:

@@ -86,9 +86,9 @@ type QPConfig struct {
 	// its processes. Other devices have no shared ones.
 	OwnDoorbell bool
 
-	// ScatterToCQE has the device put a message of up to 32 bytes into its completion queue entry, from where Poll copies
-	// it to the buffer. That saves a write across the PCI bus. It needs [FeatureScatterToCQE], an RC or UC QP with a
-	// receive queue of its own, and buffers in host memory.
+	// ScatterToCQE has the device put a message of up to 32 bytes into its completion queue entry, from where Poll
+	// copies it to the buffer. That saves a write across the PCI bus. It needs [FeatureScatterToCQE], an RC or UC
+	// QP with a receive queue of its own, and buffers in host memory.
 	ScatterToCQE bool
 
 	// UnsolicitedWrites lets a peer's WriteImm complete without using up a receive, as libfabric's QPs do. It needs

@@ -10,9 +10,9 @@ import (
 	"github.com/goverbs/goverbs/internal/latch"
 )
 
-// PostRecv offers buffers for one incoming message, which fills them in order.
-// Messages take receives in the order of posting. A receive with no buffer
-// serves an empty send or a WriteImm. It makes no system call.
+// PostRecv offers buffers for one incoming message, which fills them in order. Messages take receives in the
+// order of posting. A receive with no buffer serves an empty send or a WriteImm. It makes no system call. It
+// replaces ibv_post_recv.
 func (qp *QP) PostRecv(id uint64, bufs ...Local) error { return qp.receiver.post(id, bufs) }
 
 // A Recv is a receive into one buffer.

@@ -8,7 +8,7 @@ import (
 	"github.com/goverbs/goverbs/internal/driver"
 )
 
-// A RemoteKey opens registered memory or a window to a peer.
+// A RemoteKey is an rkey. It opens registered memory or a window to a peer.
 type RemoteKey uint32
 
 // A Remote describes memory of a peer: an address, a length and a key. Whoever

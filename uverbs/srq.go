@@ -35,7 +35,7 @@ type SRQ struct {
 	discarded []uint64
 }
 
-// CreateSRQ creates a shared receive queue.
+// CreateSRQ creates a shared receive queue. It replaces ibv_create_srq.
 func (pd *PD) CreateSRQ(cfg SRQConfig) (*SRQ, error) {
 	d, parents := pd.object.dev, []*object{&pd.object}
 	if cfg.Domain != nil && cfg.CQ != nil {
@@ -84,7 +84,7 @@ func (srq *SRQ) create(pd *PD, c *SRQConfig) (err error) {
 	return err
 }
 
-// PostRecv is as [QP.PostRecv].
+// PostRecv is as [QP.PostRecv]. It replaces ibv_post_srq_recv.
 func (srq *SRQ) PostRecv(id uint64, bufs ...Local) error { return srq.receiver.post(id, bufs) }
 
 // PostRecvs is as [QP.PostRecvs].
@@ -99,7 +99,7 @@ type SRQAttr struct {
 	Limit         int // zero once its event has come
 }
 
-// Query returns the SRQ's sizes and its limit.
+// Query returns the SRQ's sizes and its limit. It replaces ibv_query_srq.
 func (srq *SRQ) Query() (attr SRQAttr, err error) {
 	err = srq.change("query", func() (err error) {
 		attr = SRQAttr{Depth: srq.receiver.depth, MaxSGE: len(srq.receiver.sges)}
@@ -109,8 +109,8 @@ func (srq *SRQ) Query() (attr SRQAttr, err error) {
 	return attr, err
 }
 
-// SetLimit asks for one [EventSRQLimit] when fewer than limit receives are
-// left. Zero withdraws that.
+// SetLimit asks for one [EventSRQLimit] when fewer than limit receives are left. Zero withdraws that. It
+// replaces ibv_modify_srq.
 func (srq *SRQ) SetLimit(limit int) error {
 	return srq.change("set limit", func() error {
 		if err := inRange("the limit", limit, 0, srq.receiver.depth); err != nil {
@@ -120,7 +120,7 @@ func (srq *SRQ) SetLimit(limit int) error {
 	})
 }
 
-// Resize changes the depth, and keeps the receives that are posted.
+// Resize changes the depth, and keeps the receives that are posted. It replaces ibv_modify_srq.
 func (srq *SRQ) Resize(depth int) error {
 	return srq.change("resize", func() error {
 		d, r := srq.object.dev, &srq.receiver
@@ -177,8 +177,8 @@ func (srq *SRQ) discard(id uint64) {
 // String names the SRQ.
 func (srq *SRQ) String() string { return fmt.Sprintf("%s SRQ #%d", srq.object.dev, srq.object.cookie) }
 
-// Close destroys the SRQ, once its QPs are closed. Receives that are still
-// posted get no completion, and their buffers are free.
+// Close destroys the SRQ, once its QPs are closed. Receives that are still posted get no completion, and their
+// buffers are free. It replaces ibv_destroy_srq.
 func (srq *SRQ) Close() error { return srq.object.close() }
 
 func (srq *SRQ) shutQueues() { srq.receiver.lock.Retire() }

@@ -20,11 +20,10 @@ const (
 	armedForAny
 )
 
-// Wait is Poll, except that it blocks until there is a completion, ctx ends or
-// the CQ fails. It polls for [CQConfig.Spin] and then sleeps. That holds no
-// thread, except that while processors are idle one waiter of a device keeps
-// its own for the first 5 ms, to wake as fast as a C program. Any number of
-// goroutines may wait; each completion goes to one.
+// Wait is Poll, except that it blocks until there is a completion, ctx ends or the CQ fails. It polls for
+// [CQConfig.Spin] and then sleeps. That holds no thread, except that while processors are idle one waiter of a
+// device keeps its own for the first 5 ms, to wake as fast as a C program. Any number of goroutines may wait;
+// each completion goes to one. It replaces ibv_req_notify_cq and ibv_get_cq_event.
 //
 // Wait allocates nothing, except to prepare for sleeping: once for each further goroutine
 // that sleeps on the CQ at the same time, and once for a new context that can end.

@@ -17,9 +17,8 @@ type XRCDomain struct {
 	opener driver.XRCDevice
 }
 
-// OpenXRCDomain opens the domain that all processes with the same file share,
-// and creates it if need be. Only the file's identity matters. With nil, the
-// domain is private.
+// OpenXRCDomain opens the domain that all processes with the same file share, and creates it if need be. Only
+// the file's identity matters. With nil, the domain is private. It replaces ibv_open_xrcd.
 func (d *Device) OpenXRCDomain(shared *os.File) (*XRCDomain, error) {
 	return produce(d, "open XRC domain", func() (x *XRCDomain, err error) {
 		x = new(XRCDomain)
@@ -47,8 +46,8 @@ func (x *XRCDomain) CreateQP(cfg QPConfig) (*QP, error) {
 	return x.object.dev.createQP(cfg, nil, x)
 }
 
-// OpenQP shares an XRCRecv QP that another process made in this domain. The QP
-// lives until all have closed it.
+// OpenQP shares an XRCRecv QP that another process made in this domain. The QP lives until all have closed it.
+// It replaces ibv_open_qp.
 func (x *XRCDomain) OpenQP(number uint32) (*QP, error) {
 	d := x.object.dev
 	return produce(d, "open XRC QP", func() (*QP, error) {

@@ -31,7 +31,8 @@ type Config struct {
 	// Model is that of every device that names none; [ConnectX] if zero.
 	Model Model
 
-	// FailOnLeaks fails the test if it ends with an object, a connection or a device open, other than the devices of a pair.
+	// FailOnLeaks fails the test if it ends with an object, a connection or a device open, other than the devices
+	// of a pair.
 	FailOnLeaks bool
 
 	// IgnoreTargetRaces hides remote writes and atomics from the race detector at their target. It is for programs

@@ -131,7 +131,7 @@ func (l *resourceListing) details() string {
 		return fmt.Sprintf("%s %s to QP %d", l.Type, l.State, l.PeerQP)
 	case l.Kind == kernel.ResourceQP:
 		return l.Type + " " + l.State
-	case l.Dest.IsValid():
+	case l.Dest.Port() != 0:
 		return fmt.Sprintf("%s %s to %s, QP %d", l.State, l.Source, l.Dest, l.QP)
 	}
 	return fmt.Sprint(l.State, " ", l.Source)

@@ -1,5 +1,5 @@
-// Blockcache serves a file from memory, and fetches any of its 4 KiB blocks in one operation. The blocks go by RDMA, over
-// every device that the two hosts have, or else by TCP.
+// Blockcache serves a file from memory, and fetches any of its 4 KiB blocks in one operation. The blocks go by
+// RDMA, over every device that the two hosts have, or else by TCP.
 //
 //	blockcache serve HOST:PORT FILE
 //	blockcache fetch HOST:PORT BLOCK... >OUTPUT

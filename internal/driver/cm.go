@@ -33,7 +33,8 @@ const MaxBacklog = 1 << 16
 type CMSpec struct {
 	Space PortSpace
 
-	// Backlog is how many unread requests a listener holds. It refuses those beyond. It is zero for any other identifier.
+	// Backlog is how many unread requests a listener holds. It refuses those beyond. It is zero for any other
+	// identifier.
 	Backlog int
 
 	TOS        uint8

@@ -16,7 +16,7 @@ func TestContextsHoldBehindAFullGate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		gate, start := New(), time.Now()
 		for range 10 * width {
-			go gate.Do(t.Context(), func() error { time.Sleep(time.Minute); return nil })
+			go func() { _ = gate.Do(t.Context(), func() error { time.Sleep(time.Minute); return nil }) }()
 		}
 		synctest.Wait()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)

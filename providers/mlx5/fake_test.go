@@ -227,7 +227,7 @@ func words(r wqe.Ring, offset uint32, n int) []uint32 {
 
 // newest returns the position of the last WQE.
 func newest(q *sendQueue) uint32 {
-	return q.Head() - 1 - wqe.ExtraBlocks(q.Ledger.At(q.Ledger.Next()-1))
+	return q.Head() - 1 - wqe.ExtraBlocks(q.At(q.Next()-1))
 }
 
 // firstHalves returns those of the first BlueFlame register.

@@ -137,7 +137,8 @@ func (q *srq) Put(id uint64, bufs []driver.SGE) {
 	q.ring.Scatter(q.take(id), bufs, q.room())
 }
 
-// Hand has a barrier, in Publish, that keeps the device from fetching a WQE or following a link that is not yet written.
+// Hand has a barrier, in Publish, that keeps the device from fetching a WQE or following a link that is not yet
+// written.
 func (q *srq) Hand() { mmio.Publish(&q.record[recordPosted], wqe.Counter(q.count)) }
 
 // Post and PostMany are those of the embedded Receives, without its calls through an interface.

@@ -70,7 +70,8 @@ func (q *srq) take(id uint64) (offset uint32) {
 	return offset
 }
 
-// linkRun links the nearest run of free slots after the head. There is one, since a slot is free before it counts as room.
+// linkRun links the nearest run of free slots after the head. There is one, since a slot is free before it counts
+// as room.
 func (q *srq) linkRun() {
 	i := int(q.linked.head)
 	for found := false; !found; found = q.link(i) {

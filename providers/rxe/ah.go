@@ -51,7 +51,8 @@ func (d *device) addressVector(path driver.Path) (*abi.RxeAV, error) {
 	if putAddress(v.DGIDAddr.SockaddrIn(), v.DGIDAddr.SockaddrIn6(), path.GID) {
 		v.NetworkType = abi.RxeNetworkTypeIPv4
 	}
-	// The IP stack finds the next hop. The driver looks at the MAC address only to loop a packet back to its own device.
+	// The IP stack finds the next hop. The driver looks at the MAC address only to loop a packet back to its own
+	// device.
 	if slices.ContainsFunc(gids, func(g driver.GIDEntry) bool { return g.GID == path.GID }) {
 		own, err := net.InterfaceByIndex(gids[i].IfIndex)
 		if err != nil {

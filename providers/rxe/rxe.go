@@ -47,8 +47,8 @@ func open(k *kernel.Context) (driver.Device, error) {
 	info := kernel.Describe(context, &attr)
 	info.Features = always | info.Features&ifReported
 	if !kernel.ReleaseAtLeast(5, 14) {
-		// send_atomic_ack, in the kernel's rxe_resp.c, leaves its own data in the packet's control block, and the IP layer
-		// takes that for options. One atomic from a peer can then crash the kernel.
+		// send_atomic_ack, in the kernel's rxe_resp.c, leaves its own data in the packet's control block, and the
+		// IP layer takes that for options. One atomic from a peer can then crash the kernel.
 		info.Features &^= driver.FeatureAtomics
 	}
 	if k.CanReregister() {

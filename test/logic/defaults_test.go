@@ -98,7 +98,7 @@ func TestInfiniBandPathsNeedALIDAndNoHeader(t *testing.T) {
 
 		peer := y.Host.End(uverbs.QPConfig{}).Endpoint()
 		peer.LID = 0
-		rig.Refused(w, x.Host.End(uverbs.QPConfig{}).QP.Connect(peer, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "no LID")
+		rig.Refused(w, x.End(uverbs.QPConfig{}).QP.Connect(peer, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "no LID")
 	}, infiniBand(addrA), infiniBand(addrB))
 }
 

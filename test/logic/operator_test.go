@@ -131,7 +131,7 @@ func TestConnectionsAreLoggedAndCounted(t *testing.T) {
 func TestTheEndOfAConnectionIsItsQPsCause(t *testing.T) {
 	inWorld(t, func(w *world) {
 		x, y := w.open(w.client).End(uverbs.QPConfig{}), w.open(w.server).End(uverbs.QPConfig{})
-		c, s, err, _ := w.handshake(x, y)
+		c, s, _, err := w.handshake(x, y)
 		require.NoError(w, err)
 		require.NoError(w, c.Disconnect(w.Context()))
 		<-s.Done()

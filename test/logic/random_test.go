@@ -21,8 +21,8 @@ import (
 	"github.com/goverbs/goverbs/uverbstest"
 )
 
-// These tests hand testify the T itself. Under the race detector, Go 1.26 leaks a frame of its shadow stack for each call of
-// a promoted method through an interface, which makes a long run quadratic.
+// These tests hand testify the T itself. Under the race detector, Go 1.26 leaks a frame of its shadow stack for
+// each call of a promoted method through an interface, which makes a long run quadratic.
 
 var operations = flag.Int("operations", 20_000, "how many random operations each test makes")
 

@@ -23,7 +23,7 @@ func TestConnectionEndsOnBothSides(t *testing.T) {
 		inWorld(t, func(w *world) {
 			x, y := w.open(w.client).End(uverbs.QPConfig{}), w.open(w.server).End(uverbs.QPConfig{})
 			w.Inject(uverbstest.Fault{From: addrB, Delay: 5 * time.Second}) // The request is sent twice.
-			c, s, err, _ := w.handshake(x, y)
+			c, s, _, err := w.handshake(x, y)
 			require.NoError(w, err)
 			w.Heal()
 			assert.True(w, c.Uses(x.Dev))
@@ -50,7 +50,7 @@ func TestSmallestMTUWins(t *testing.T) {
 			inWorld(t, func(w *world) {
 				x := w.open(w.client).End(uverbs.QPConfig{MTU: c.clientQP})
 				y := w.open(w.server).End(uverbs.QPConfig{MTU: c.serverQP})
-				_, _, err, refusals := w.handshake(x, y)
+				_, _, refusals, err := w.handshake(x, y)
 				require.NoError(w, err)
 				require.Len(w, refusals, c.refusals)
 				for _, err := range refusals {
@@ -71,17 +71,17 @@ func TestChoicesThatAreNotTheRoutesAreRefused(t *testing.T) {
 	const other = "198.51.100.1"
 	inWorld(t, func(w *world) {
 		a, y := w.open(w.client), w.open(w.server).End(uverbs.QPConfig{})
-		_, _, err, _ := w.handshake(a.End(uverbs.QPConfig{Source: netip.MustParseAddr(other)}), y)
+		_, _, _, err := w.handshake(a.End(uverbs.QPConfig{Source: netip.MustParseAddr(other)}), y)
 		rig.Refused(w, err, uverbs.ErrInvalid, "Source", other)
 
 		i := slices.IndexFunc(rig.Must(a.Dev.GIDs())(w), func(g uverbs.GID) bool { return g.Addr.Is4() && g.Type == uverbs.GIDRoCEv1 })
-		_, _, err, _ = w.handshake(a.End(uverbs.QPConfig{GIDIndex: uverbs.Set(i)}), y)
+		_, _, _, err = w.handshake(a.End(uverbs.QPConfig{GIDIndex: uverbs.Set(i)}), y)
 		rig.Refused(w, err, uverbs.ErrInvalid, "GIDIndex")
 	}, device(addrA, other), device(addrB))
 
 	inWorld(t, func(w *world) {
 		a, b := w.open(w.client), w.open(w.server)
-		_, _, err, _ := w.handshake(a.End(uverbs.QPConfig{PKey: 0x8002}), b.End(uverbs.QPConfig{}))
+		_, _, _, err := w.handshake(a.End(uverbs.QPConfig{PKey: 0x8002}), b.End(uverbs.QPConfig{}))
 		rig.Refused(w, err, uverbs.ErrInvalid, "P_Key", "0x8002")
 	}, infiniBand(addrA, 0x8001, 0x8002), infiniBand(addrB, 0x8001))
 }
@@ -110,15 +110,15 @@ func TestQPConnectsAgainOnceItsConnIsClosed(t *testing.T) {
 	inWorld(t, func(w *world) {
 		b := w.open(w.server)
 		x := w.open(w.client).End(uverbs.QPConfig{})
-		old, _, err, _ := w.handshake(x, b.End(uverbs.QPConfig{}))
+		old, _, _, err := w.handshake(x, b.End(uverbs.QPConfig{}))
 		require.NoError(w, err)
 		rig.Must(x.QP.Drain(w.Context()))(w)
 		require.NoError(w, x.QP.Reset())
-		_, _, err, _ = w.handshake(x, b.End(uverbs.QPConfig{}))
+		_, _, _, err = w.handshake(x, b.End(uverbs.QPConfig{}))
 		rig.Refused(w, err, syscall.ECONNREFUSED, "close the Conn")
 
 		require.NoError(w, errors.Join(old.Close(), x.QP.Reset()))
-		_, _, err, _ = w.handshake(x, b.End(uverbs.QPConfig{}))
+		_, _, _, err = w.handshake(x, b.End(uverbs.QPConfig{}))
 		require.NoError(w, err)
 		x.Ping()
 	})

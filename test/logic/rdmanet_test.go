@@ -30,7 +30,8 @@ func TestHTTP(t *testing.T) {
 	inWorld(t, func(w *world) {
 		body := rig.Pattern(1, 1<<20)
 		server := http.Server{Handler: http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { _, _ = out.Write(body) })}
-		go server.Serve(w.listen(":80", rdmanet.Options{}))
+		l := w.listen(":80", rdmanet.Options{})
+		go func() { _ = server.Serve(l) }()
 		defer server.Close()
 		client := http.Client{Transport: &http.Transport{DialContext: (&rdmanet.Dialer{Host: w.client}).DialContext}}
 		defer client.CloseIdleConnections()

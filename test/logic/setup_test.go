@@ -98,7 +98,7 @@ func (w *world) carries(from, to net.Conn, n int) {
 }
 
 // handshake connects two QPs through rdmacm. The server answers requests until one is accepted or the client gives up.
-func (w *world) handshake(x, y *rig.End) (c, s *rdmacm.Conn, clientErr error, serverErrs []error) {
+func (w *world) handshake(x, y *rig.End) (c, s *rdmacm.Conn, serverErrs []error, clientErr error) {
 	ctx, cancel := context.WithCancel(rig.Context(w))
 	defer cancel()
 	l := closing(rdmacm.Listen(ctx, addrB+":0", rdmacm.Config{Host: w.server}))(w)
@@ -123,5 +123,5 @@ func (w *world) handshake(x, y *rig.End) (c, s *rdmacm.Conn, clientErr error, se
 		closing(s, nil)(w)
 	}
 	x.Peer, y.Peer = y, x
-	return c, s, clientErr, serverErrs
+	return c, s, serverErrs, clientErr
 }

@@ -112,3 +112,12 @@ func TestBenchTransfer(t *testing.T) {
 	assert.Regexp(t, `BYTES +MESSAGES .*\n +300000 +6 `, server.Wait())
 	fails(t, goverbs(t, "bench transfer -q 2"), 2, "its own QPs")
 }
+
+func TestLittleAddressSpaceIsNoCrash(t *testing.T) {
+	for _, command := range []string{"bench write", "bench transfer", "pingpong"} {
+		limited := "ulimit -v 1700000; exec " + guest.Binary(t, "goverbs") + " " + command + " -s 1073741824 -timeout 3s"
+		server, client := guest.Start(t, "sh", "-c", limited), guest.Start(t, "sh", "-c", limited+" 127.0.0.1")
+		assert.Equal(t, []int{1, 1}, []int{server.Exit(), client.Exit()}, command)
+		assert.Contains(t, server.Output()+client.Output(), "ulimit -v")
+	}
+}

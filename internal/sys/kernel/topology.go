@@ -12,7 +12,8 @@ import (
 	"github.com/goverbs/goverbs/internal/driver"
 )
 
-// pciPath matches the part of a path in sysfs from a root complex to the last PCI device. Intel's VMD has longer domains.
+// pciPath matches the part of a path in sysfs from a root complex to the last PCI device. Intel's VMD has longer
+// domains.
 var pciPath = regexp.MustCompile(`pci[0-9a-f]+:[0-9a-f]{2}/(.*/)?[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]`)
 
 // A Topology reads the sysfs that is mounted at its path.

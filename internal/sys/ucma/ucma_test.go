@@ -109,7 +109,7 @@ func TestContractIsNumberedAsTheKernel(t *testing.T) {
 
 func TestContextsHoldWhileTheThreadIsBusy(t *testing.T) {
 	busy, release, finished := make(chan struct{}), make(chan struct{}), make(chan struct{})
-	go onThread(t.Context(), func(*channel) error { close(busy); <-release; return nil })
+	go func() { _ = onThread(t.Context(), func(*channel) error { close(busy); <-release; return nil }) }()
 	<-busy
 	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 	defer cancel()

@@ -18,7 +18,8 @@ import (
 
 const blockBytes = 4096
 
-// transferSide writes lists of blocks through an engine that is its own peer. The card raises no event while it is timed.
+// transferSide writes lists of blocks through an engine that is its own peer. The card raises no event while it is
+// timed.
 func transferSide(tb testing.TB, k *pretend.Kernel, count int) versus.Side {
 	ctx := tb.Context()
 	e, err := transfer.New(transfer.Config{RequireRDMA: true})
@@ -77,8 +78,8 @@ func transferSide(tb testing.TB, k *pretend.Kernel, count int) versus.Side {
 	}
 }
 
-// BenchmarkTransfer has for its baseline the fastest of libmlx5's ways to post and poll as many writes, in batches of 16.
-// One baseline signals each write, and the other only the last of a batch.
+// BenchmarkTransfer has for its baseline the fastest of libmlx5's ways to post and poll as many writes, in batches
+// of 16. One baseline signals each write, and the other only the last of a batch.
 func BenchmarkTransfer(b *testing.B) {
 	for _, c := range []struct {
 		op     rig.Operation

@@ -222,7 +222,8 @@ func (id *cmID) QPAttr(ctx context.Context, state driver.QPState) (attr driver.Q
 	return attr, err
 }
 
-// fullMember returns the index of the partition that the port's IP addresses are in: the first in which it is a full member.
+// fullMember returns the index of the partition that the port's IP addresses are in: the first in which it is a
+// full member.
 func (p *Port) fullMember() uint16 {
 	const full = 0x8000
 	return uint16(max(slices.IndexFunc(p.pkeys, func(key uint16) bool { return key > full }), 0))

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/goverbs/goverbs/internal/sys/kernel"
+
 	"github.com/goverbs/goverbs/cmd/goverbs/internal/peering"
 	"github.com/goverbs/goverbs/transfer"
 )
@@ -28,7 +30,11 @@ func RunTransfer(ctx context.Context, o peering.Options, plan Plan, listening fu
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, e.Close()) }()
+	t := &transferRun{Plan: plan, engine: e, report: report, timeout: o.Timeout}
+	defer func() {
+		err = errors.Join(err, e.Close())
+		kernel.Unmap(t.mapping)
+	}()
 	o.Device = ""
 	conn, err := o.Meet(ctx, listening)
 	if err != nil {
@@ -37,11 +43,9 @@ func RunTransfer(ctx context.Context, o peering.Options, plan Plan, listening fu
 	if err := conn.SetDeadline(time.Time{}); err != nil {
 		return errors.Join(err, conn.Close())
 	}
-	peer, err := e.Connect(ctx, conn)
-	if err != nil {
+	if t.peer, err = e.Connect(ctx, conn); err != nil {
 		return err
 	}
-	t := &transferRun{Plan: plan, engine: e, peer: peer, report: report, timeout: o.Timeout}
 	if o.IsClient() {
 		return t.drive(ctx)
 	}
@@ -54,6 +58,15 @@ type transferRun struct {
 	peer    *transfer.Peer
 	report  func(Result) error
 	timeout time.Duration
+	mapping []byte
+}
+
+// allocate keeps off Go's heap, where a lack of memory would end the process.
+func (t *transferRun) allocate(size int) (_ []byte, err error) {
+	if t.mapping, err = kernel.MapAnonymous(size); err != nil {
+		return nil, fmt.Errorf("%d bytes cannot be mapped; see `ulimit -v` and the free memory: %w", size, err)
+	}
+	return t.mapping, nil
 }
 
 // receive ends with the peer.
@@ -83,7 +96,11 @@ func (t *transferRun) serve(ctx context.Context) error {
 	if size < 1 || size > maxSize {
 		return fmt.Errorf("the client asks for %.20q bytes", data)
 	}
-	if _, err := t.engine.Expose(segmentName, make([]byte, size), transfer.ReadWrite); err != nil {
+	buf, err := t.allocate(size)
+	if err != nil {
+		return err
+	}
+	if _, err := t.engine.Expose(segmentName, buf, transfer.ReadWrite); err != nil {
 		return err
 	}
 	for err = t.peer.Send(ctx, nil); err == nil; {
@@ -113,7 +130,10 @@ func (t *transferRun) drive(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	buf := make([]byte, size)
+	buf, err := t.allocate(size)
+	if err != nil {
+		return err
+	}
 	_, _ = rand.NewChaCha8([32]byte{}).Read(buf) // It never fails.
 	want := sha256.Sum256(buf)
 	local, err := t.engine.Register(buf)

@@ -37,7 +37,8 @@ func checkPort(dev *uverbs.Device, port uverbs.Port, gids []uverbs.GID) []Findin
 	return findings
 }
 
-// hasForeignGIDs asks for a GID by its index, which finds those of any namespace. A port fills its table from the start.
+// hasForeignGIDs asks for a GID by its index, which finds those of any namespace. A port fills its table from the
+// start.
 func hasForeignGIDs(dev *uverbs.Device, port uverbs.Port) bool {
 	pd, pdErr := dev.AllocPD()
 	cq, cqErr := dev.CreateCQ(uverbs.CQConfig{Depth: 1, PollOnly: true})

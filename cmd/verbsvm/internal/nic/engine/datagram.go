@@ -8,7 +8,7 @@ import (
 	"github.com/goverbs/goverbs/cmd/verbsvm/internal/nic/kit"
 )
 
-// OwnQKey, as a bit of a request's Q_Key, stands for the Q_Key of the sending QP.
+// OwnQKey is the bit of a request's Q_Key that stands for the Q_Key of the sending QP.
 const OwnQKey = 1 << 31
 
 // sendDatagram delivers a UD message to whoever will have it, and reports whether anyone did.

@@ -186,7 +186,7 @@ type Event int
 const (
 	// EventEstablished is the first message to a QP in RTR.
 	EventEstablished Event = iota
-	// EventFatal, EventInvalidRequest and EventAccessError give the cause of a failure that follows.
+	// EventFatal and the next two give the cause of a failure that follows.
 	EventFatal
 	EventInvalidRequest
 	EventAccessError

@@ -29,7 +29,7 @@ func TestOptions(t *testing.T) {
 	var trace bool
 	var depth int
 	options := Options{"trace": Switch(&trace), "depth": Number(&depth, 1, 32)}
-	for word, want := range map[string]int{"depth=010": 10, " Depth = 0x10 ": 16} {
+	for word, want := range map[string]int{"depth=010": 10, " Depth = 0x10 ": 16} { //nolint:gocritic // The spaces are the point.
 		require.NoError(t, options.Parse("card", []string{word, "trace"}))
 		assert.Equal(t, want, depth)
 		assert.True(t, trace)
