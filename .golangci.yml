@@ -63,13 +63,8 @@ linters:
         text: "^dupSubExpr: .* `==` operator"
 
 formatters:
-  enable: [gofmt, goimports, golines]
+  enable: [gofmt, goimports]
   settings:
-    golines:
-      max-len: 120
-      tab-len: 4
-      reformat-tags: false
-      chain-split-dots: false
     goimports:
       local-prefixes: [github.com/goverbs/goverbs]
 

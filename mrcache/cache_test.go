@@ -158,7 +158,9 @@ func TestAgainstNaiveCache(t *testing.T) {
 			switch op := rng.IntN(20); {
 			case op == 0:
 				c.Invalidate(buf)
-				model.cached = slices.DeleteFunc(model.cached, func(mr *fakeMR) bool { return mr.overlaps(spanOf(buf)) })
+				model.cached = slices.DeleteFunc(model.cached, func(mr *fakeMR) bool {
+					return mr.overlaps(spanOf(buf))
+				})
 			case len(held) > rng.IntN(12):
 				i := rng.IntN(len(held))
 				held[i].Release()

@@ -15,7 +15,8 @@ var (
 	// ErrBusy means that a cache cannot close because regions are still acquired.
 	ErrBusy = errors.New("regions are still acquired")
 	// ErrGoMemory means that a notifier was asked to watch memory of the Go runtime's.
-	ErrGoMemory = errors.New("watching Go's own memory could deadlock the runtime; it stays mapped while it is referenced")
+	ErrGoMemory = errors.New("watching Go's own memory could deadlock the runtime; it stays mapped while it is " +
+		"referenced")
 	// ErrUnknownCookie means that a notifier has no watch or unread event under a cookie.
 	ErrUnknownCookie = errors.New("unknown cookie")
 

@@ -86,7 +86,8 @@ func TestNotifierSeesEachChange(t *testing.T) {
 		change func([]byte) error
 		kind   EventType
 	}{
-		"munmap":           {func(b []byte) error { return unix.MunmapPtr(pointer(b), uintptr(len(b))) }, EventUnmapped},
+		"munmap": {func(b []byte) error { return unix.MunmapPtr(pointer(b), uintptr(len(b))) },
+			EventUnmapped},
 		"MAP_FIXED":        {replace, EventUnmapped},
 		"MADV_DONTNEED":    {func(b []byte) error { return unix.Madvise(b, unix.MADV_DONTNEED) }, EventDiscarded},
 		"MADV_FREE":        {func(b []byte) error { return unix.Madvise(b, unix.MADV_FREE) }, EventDiscarded},

@@ -71,7 +71,8 @@ func TestHeapThatSlicesKeepAlive(t *testing.T) {
 	}{
 		"up to MaxEntries": {config: Config{MaxBytes: size, MaxEntries: 5}, alive: 5},
 		"invalidated":      {config: Config{MaxBytes: size}, after: (*Cache).Invalidate},
-		"acquired whole":   {config: Config{MaxBytes: 2 * size}, before: func(c *Cache, b []byte) { use(t, c, b) }, alive: 2},
+		"acquired whole": {config: Config{MaxBytes: 2 * size}, before: func(c *Cache, b []byte) { use(t, c, b) },
+			alive: 2},
 	} {
 		cache := openCache(t, new(fakePD), c.config)
 		var allocations []weak.Pointer[byte]

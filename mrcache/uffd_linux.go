@@ -55,7 +55,8 @@ func openUffd() (*uffd, error) {
 		return nil, fmt.Errorf("userfaultfd is forbidden here, as by Docker's default seccomp profile (%w): "+
 			"allow that system call, or invalidate by hand", errno)
 	case unix.ENOSYS:
-		return nil, fmt.Errorf("userfaultfd is missing from this kernel or hidden by a sandbox (%w): invalidate by hand", errno)
+		return nil, fmt.Errorf("userfaultfd is missing from this kernel or hidden by a sandbox (%w): invalidate by "+
+			"hand", errno)
 	default:
 		return nil, fmt.Errorf("userfaultfd: %w", errno)
 	}
@@ -73,7 +74,8 @@ func (u *uffd) handshake() error {
 		return fmt.Errorf("userfaultfd: ask for unmap events: %w", err)
 	}
 	if offered := api[1]; offered&uffdFeatureWriteProtect == 0 {
-		return fmt.Errorf("this kernel's userfaultfd has no write-protect mode (%w): invalidate by hand", errors.ErrUnsupported)
+		return fmt.Errorf("this kernel's userfaultfd has no write-protect mode (%w): invalidate by hand",
+			errors.ErrUnsupported)
 	}
 	return nil
 }

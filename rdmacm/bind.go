@@ -15,7 +15,8 @@ import (
 // bind gives id a local address.
 func (c Config) bind(ctx context.Context, id driver.CMID, addr netip.AddrPort) error {
 	if addr.Addr().IsLoopback() {
-		return fmt.Errorf("%v is a loopback address, which the kernel would take for every device; use the address of one (%w)",
+		return fmt.Errorf("%v is a loopback address, which the kernel would take for every device; use the address "+
+			"of one (%w)",
 			addr.Addr(), syscall.EADDRNOTAVAIL)
 	}
 	return c.explainBind(addr, id.Bind(ctx, addr))
@@ -30,7 +31,8 @@ func (c Config) explainBind(addr netip.AddrPort, err error) error {
 	case errors.Is(err, syscall.ENODEV), missing && !c.hasAddr(addr.Addr()):
 		return fmt.Errorf("%w of this host has the address %v (%w)", uverbs.ErrNoDevice, addr.Addr(), err)
 	case missing && addr.Port() == 0:
-		return fmt.Errorf("no port is free; close connections, or widen the sysctl net.ipv4.ip_local_port_range (%w)", err)
+		return fmt.Errorf("no port is free; close connections, or widen the sysctl net.ipv4.ip_local_port_range (%w)",
+			err)
 	case missing, errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("another listener or connection has port %d (%w)", addr.Port(), syscall.EADDRINUSE)
 	case errors.Is(err, syscall.EACCES) && addr.Port() != 0:
@@ -55,7 +57,8 @@ func (c Config) deviceFault(failure error) error {
 	case err != nil || slices.ContainsFunc(nodes, func(n driver.Node) bool { return !n.NoCM }):
 		return failure
 	case len(nodes) > 0:
-		return fmt.Errorf("%w: %w of this host has a connection manager, as EFA has none; exchange Endpoints and use SRD",
+		return fmt.Errorf("%w: %w of this host has a connection manager, as EFA has none; exchange Endpoints and "+
+			"use SRD",
 			uverbs.ErrNotSupported, uverbs.ErrNoDevice)
 	case failure != nil && !errors.Is(failure, uverbs.ErrNoDevice):
 		return fmt.Errorf("this host has %w: %w", uverbs.ErrNoDevice, failure)

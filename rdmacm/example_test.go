@@ -69,7 +69,8 @@ func ExampleListen() {
 
 func ExampleDatagram_Join() {
 	ctx := context.Background()
-	group := must(rdmacm.ResolveDatagram(ctx, "239.1.2.3:0", rdmacm.Config{Source: netip.MustParseAddrPort("192.0.2.1:0")}))
+	group := must(rdmacm.ResolveDatagram(ctx, "239.1.2.3:0",
+		rdmacm.Config{Source: netip.MustParseAddrPort("192.0.2.1:0")}))
 	defer group.Close()
 
 	dev := must(uverbs.Open(group.Route().Device))

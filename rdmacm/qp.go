@@ -103,9 +103,11 @@ func checkQP(on *path, qp *uverbs.QP, want uverbs.QPType) error {
 	case qp.Device().Host() != on.host:
 		return invalidf("the QP is on another host than Config.Host")
 	case !on.uses(qp.Device()) || config.Port != on.Port:
-		return invalidf("the QP is on %s port %d, and the route leads through %s port %d", qp.Device(), config.Port, on.Device, on.Port)
+		return invalidf("the QP is on %s port %d, and the route leads through %s port %d", qp.Device(), config.Port,
+			on.Device, on.Port)
 	case want == uverbs.RC && source.IsValid() && source != on.Local.Addr().WithZone("") && isRoCE(qp):
-		return invalidf("the QP's Source is %v, and the route leaves from %v; set Config.Source to match", source, on.Local.Addr())
+		return invalidf("the QP's Source is %v, and the route leaves from %v; set Config.Source to match", source,
+			on.Local.Addr())
 	}
 	return nil
 }
@@ -119,7 +121,8 @@ func isRoCE(qp *uverbs.QP) bool {
 func checkChoices(qp *uverbs.QP, pkeyIndex uint16, path driver.Path) error {
 	config := qp.Config()
 	if config.PKey != 0 && config.PKeyIndex != int(pkeyIndex) {
-		return invalidf("the QP's P_Key %#x has the index %d, and the route's has %d; connect through the address of that partition",
+		return invalidf("the QP's P_Key %#x has the index %d, and the route's has %d; connect through the address "+
+			"of that partition",
 			uint16(config.PKey), config.PKeyIndex, pkeyIndex)
 	}
 	index, fixed := config.GIDIndex.Get()
@@ -131,7 +134,8 @@ func checkChoices(qp *uverbs.QP, pkeyIndex uint16, path driver.Path) error {
 	if slices.ContainsFunc(gids, func(g uverbs.GID) bool {
 		return g.Port == config.Port && g.Index == index && g.Addr == config.Source && g.Type != uverbs.GIDRoCEv2
 	}) {
-		return invalidf("the QP's GIDIndex is %d, and the route leaves from %d; leave it out, and set Config.Source", index, path.SourceIndex)
+		return invalidf("the QP's GIDIndex is %d, and the route leaves from %d; leave it out, and set Config.Source",
+			index, path.SourceIndex)
 	}
 	return err
 }
@@ -151,7 +155,8 @@ func stateOf(ctx context.Context, qp *uverbs.QP) (uverbs.QPState, error) {
 func checkFresh(ctx context.Context, qp *uverbs.QP) error {
 	state, err := stateOf(ctx, qp)
 	if err == nil && state != uverbs.StateInit {
-		return fmt.Errorf("%w: the QP is in %v; close its earlier Conn and then reset it, or make a new one", uverbs.ErrState, state)
+		return fmt.Errorf("%w: the QP is in %v; close its earlier Conn and then reset it, or make a new one",
+			uverbs.ErrState, state)
 	}
 	return err
 }

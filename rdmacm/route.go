@@ -40,7 +40,8 @@ func pathOf(ctx context.Context, id driver.CMID, host uverbs.Host) (*path, error
 	case err != nil || raw.DeviceErr == nil:
 		return p, err
 	case errors.Is(raw.DeviceErr, syscall.ENODEV):
-		return p, fmt.Errorf("%w: the route leads through device %v, which this process cannot see", uverbs.ErrNoDevice, guid)
+		return p, fmt.Errorf("%w: the route leads through device %v, which this process cannot see", uverbs.ErrNoDevice,
+			guid)
 	default:
 		return p, fmt.Errorf("find the name of device %v: %w", guid, raw.DeviceErr)
 	}

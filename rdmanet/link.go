@@ -38,9 +38,10 @@ func (l *link) params() rdmacm.Params {
 func (l *link) start(peer rsocket.Hello, opts Options) *Conn {
 	route := l.cm.Route()
 	return &Conn{
-		stream: rsocket.New(l, l.memory(), peer, rsocket.Options{KeepAlive: opts.KeepAlive, Linger: opts.Linger, MaxMessage: l.maxMessage}),
-		qp:     l.qp,
-		local:  net.TCPAddrFromAddrPort(route.Local), remote: net.TCPAddrFromAddrPort(route.Remote),
+		stream: rsocket.New(l, l.memory(), peer,
+			rsocket.Options{KeepAlive: opts.KeepAlive, Linger: opts.Linger, MaxMessage: l.maxMessage}),
+		qp:    l.qp,
+		local: net.TCPAddrFromAddrPort(route.Local), remote: net.TCPAddrFromAddrPort(route.Remote),
 	}
 }
 
@@ -88,7 +89,8 @@ func (l *link) translate(cs []rsocket.Completion) {
 	for i := range cs {
 		c := &l.completions[i]
 		imm, _ := c.Imm()
-		cs[i] = rsocket.Completion{ID: c.ID(), Arrival: c.Op().IsRecv(), Message: rsocket.Message(imm), Length: uint32(c.Len())}
+		cs[i] = rsocket.Completion{ID: c.ID(), Arrival: c.Op().IsRecv(), Message: rsocket.Message(imm),
+			Length: uint32(c.Len())}
 		if err := c.Err(); err != nil {
 			cs[i].Err = l.explain(err)
 		} else if c.Op() == uverbs.OpRecv {
@@ -111,7 +113,8 @@ func (l *link) explain(err error) error {
 	case errors.Is(l.cm.Err(), rdmacm.ErrDisconnected):
 		return errReset
 	case errors.Is(err, uverbs.ErrFlushed):
-		return fmt.Errorf("%w: the device has failed the connection, as it does when the link goes down: %w", syscall.ECONNABORTED, err)
+		return fmt.Errorf("%w: the device has failed the connection, as it does when the link goes down: %w",
+			syscall.ECONNABORTED, err)
 	}
 	return fmt.Errorf("%w: %w", syscall.ECONNABORTED, err)
 }

@@ -165,7 +165,8 @@ func (l *Listener) handshake(req *rdmacm.Request) (*Conn, error) {
 
 func isPeersFault(err error) bool {
 	return slices.ContainsFunc([]error{
-		syscall.ECONNREFUSED, syscall.ECONNABORTED, rdmacm.ErrDisconnected, uverbs.ErrUnreachable, context.DeadlineExceeded,
+		syscall.ECONNREFUSED, syscall.ECONNABORTED, rdmacm.ErrDisconnected, uverbs.ErrUnreachable,
+		context.DeadlineExceeded,
 	}, func(kind error) bool { return errors.Is(err, kind) })
 }
 

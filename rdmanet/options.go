@@ -65,7 +65,8 @@ func (o Options) withDefaults() (Options, error) {
 
 func checkBuffer(name string, size int) error {
 	if size < rsocket.MinRing || size > rsocket.MaxRing {
-		return fmt.Errorf("%w: %s is %d bytes, want %d to %d", uverbs.ErrInvalid, name, size, rsocket.MinRing, rsocket.MaxRing)
+		return fmt.Errorf("%w: %s is %d bytes, want %d to %d", uverbs.ErrInvalid, name, size, rsocket.MinRing,
+			rsocket.MaxRing)
 	}
 	return nil
 }

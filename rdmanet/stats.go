@@ -28,9 +28,11 @@ type Stats struct {
 func (c *Conn) Stats() Stats {
 	s := c.stream.Stats()
 	return Stats{
-		BytesSent: s.BytesSent, BytesReceived: s.BytesReceived, MessagesSent: s.MessagesSent, MessagesReceived: s.MessagesReceived,
-		WriteWaits: s.WriteWaits, Unread: s.Unread, PeerRoom: s.PeerRoom, Credits: s.Credits, Stall: s.Stall.String(),
-		QP: c.qp.Stats(), Device: c.qp.Device().String(),
+		BytesSent: s.BytesSent, BytesReceived: s.BytesReceived, MessagesSent: s.MessagesSent,
+		MessagesReceived: s.MessagesReceived,
+		WriteWaits:       s.WriteWaits, Unread: s.Unread, PeerRoom: s.PeerRoom, Credits: s.Credits,
+		Stall: s.Stall.String(),
+		QP:    c.qp.Stats(), Device: c.qp.Device().String(),
 	}
 }
 

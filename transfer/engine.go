@@ -58,7 +58,8 @@ func (c *Config) settle() error {
 	case c.NoRDMA && (c.RequireRDMA || len(c.Devices) > 0):
 		return invalidf("NoRDMA excludes RequireRDMA and Devices")
 	case min(c.LinkTimeout, c.PeerTimeout) < shortest || max(c.LinkTimeout, c.PeerTimeout) > longest:
-		return invalidf("LinkTimeout is %v and PeerTimeout %v; each must be from %v to %v", c.LinkTimeout, c.PeerTimeout, shortest, longest)
+		return invalidf("LinkTimeout is %v and PeerTimeout %v; each must be from %v to %v", c.LinkTimeout,
+			c.PeerTimeout, shortest, longest)
 	case c.MaxMessage < 0:
 		return invalidf("MaxMessage is %d", c.MaxMessage)
 	}

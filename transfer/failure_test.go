@@ -157,7 +157,8 @@ func TestCancellingIsPromptAndSparesOthers(t *testing.T) {
 			s.remote.Read, func(ctx context.Context, b []transfer.Block) error { return s.remote.Write(ctx, b) },
 		} {
 			start, offset := time.Now(), (i+1)*part
-			err := do(w.within(50*time.Millisecond), []transfer.Block{{Local: s.memory.Section(offset, part), Offset: int64(offset)}})
+			err := do(w.within(50*time.Millisecond),
+				[]transfer.Block{{Local: s.memory.Section(offset, part), Offset: int64(offset)}})
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 			assert.Less(t, time.Since(start), 70*time.Millisecond)
 			clear(s.local[offset:][:part])
@@ -230,7 +231,8 @@ func TestASilentConnectionIsDropped(t *testing.T) {
 
 func TestClosingAtAnyMoment(t *testing.T) {
 	for seed := range uint64(60) {
-		cfg := uverbstest.Config{Seed: seed + 1, Model: []uverbstest.Model{uverbstest.ConnectX, uverbstest.EFA}[seed%2], IgnoreTargetRaces: true}
+		cfg := uverbstest.Config{Seed: seed + 1, Model: []uverbstest.Model{uverbstest.ConnectX, uverbstest.EFA}[seed%2],
+			IgnoreTargetRaces: true}
 		inWorld(t, cfg, transfer.Config{}, func(w *world) {
 			const callers, part = 4, 300_000
 			s := w.store(callers * part)
@@ -241,7 +243,8 @@ func TestClosingAtAnyMoment(t *testing.T) {
 					var err error
 					for section := s.memory.Section(i*part, part); err == nil; time.Sleep(100 * time.Microsecond) {
 						ctx := w.within(time.Minute)
-						err = cmp.Or(s.remote.WriteAt(ctx, section, int64(i*part)), s.remote.ReadAt(ctx, section, int64(i*part)))
+						err = cmp.Or(s.remote.WriteAt(ctx, section, int64(i*part)),
+							s.remote.ReadAt(ctx, section, int64(i*part)))
 					}
 					clear(s.local[i*part:][:part])
 					assert.Regexp(w.t, "closed|no such segment|not connected", err.Error())

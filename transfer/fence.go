@@ -91,7 +91,8 @@ func (t *target) sendFences() {
 			if s := p.session; s != nil && !f.sent {
 				f.sent = true
 				request := wire.Frame{Kind: wire.KindFence, Payload: wire.Pack(wire.Fence{ID: id}, nil)}
-				s.call(&call{request: request, answered: func(reply wire.Frame, lost error) error { return t.fenced(id, reply, lost) }})
+				s.call(&call{request: request,
+					answered: func(reply wire.Frame, lost error) error { return t.fenced(id, reply, lost) }})
 			}
 		}
 	}

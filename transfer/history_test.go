@@ -50,7 +50,8 @@ type actor struct {
 const actorSize = cells*cellSize + 8
 
 func (a *actor) context() context.Context {
-	return a.w.within([]time.Duration{time.Millisecond, 100 * time.Millisecond, 3 * time.Second, time.Minute}[a.random.IntN(4)])
+	return a.w.within([]time.Duration{time.Millisecond, 100 * time.Millisecond, 3 * time.Second,
+		time.Minute}[a.random.IntN(4)])
 }
 
 func (a *actor) blocks(chosen []int) (blocks []transfer.Block) {
@@ -84,7 +85,8 @@ func (a *actor) step() {
 func (a *actor) write(chosen []int) error {
 	a.writes++
 	for _, cell := range chosen {
-		copy(a.s.local[a.base+cell*cellSize:], bytes.Repeat(binary.NativeEndian.AppendUint64(nil, a.writes), cellSize/8))
+		copy(a.s.local[a.base+cell*cellSize:],
+			bytes.Repeat(binary.NativeEndian.AppendUint64(nil, a.writes), cellSize/8))
 	}
 	err := a.s.remote.Write(a.context(), a.blocks(chosen))
 	for _, cell := range chosen {
@@ -119,7 +121,8 @@ func (a *actor) check(memory []byte, chosen []int) {
 	for _, cell := range chosen {
 		for word := range slices.Chunk(memory[a.base+cell*cellSize:][:cellSize], 8) {
 			if got := binary.NativeEndian.Uint64(word); !slices.Contains(a.possible[cell], got) {
-				a.violation = cmp.Or(a.violation, fmt.Errorf("a cell holds write %d, and none of %d", got, a.possible[cell]))
+				a.violation = cmp.Or(a.violation,
+					fmt.Errorf("a cell holds write %d, and none of %d", got, a.possible[cell]))
 			}
 		}
 	}
@@ -148,7 +151,8 @@ func (w *world) strike(random *rand.Rand) (heal func()) {
 	case 6, 7:
 		return f.Inject(uverbstest.Fault{From: from, Op: uverbs.OpWrite, Hold: true}).End
 	case 8:
-		statuses := []uverbs.Status{uverbs.StatusRemoteAccess, uverbs.StatusRetriesExceeded, uverbs.StatusBadResponse, uverbs.StatusLocalProtection}
+		statuses := []uverbs.Status{uverbs.StatusRemoteAccess, uverbs.StatusRetriesExceeded, uverbs.StatusBadResponse,
+			uverbs.StatusLocalProtection}
 		return f.Inject(uverbstest.Fault{Nth: 1 + random.IntN(5), Status: statuses[random.IntN(len(statuses))]}).End
 	case 9:
 		return w.cable().stall()
@@ -171,50 +175,51 @@ func (w *world) strike(random *rand.Rand) (heal func()) {
 func history(t *testing.T, seed uint64, tamper func(*wire.Frame)) (violation error) {
 	t.Helper()
 	model := []uverbstest.Model{uverbstest.ConnectX, uverbstest.EFA, uverbstest.ConnectXInfiniBand}[seed%3]
-	inWorld(t, uverbstest.Config{Seed: seed, Model: model, IgnoreTargetRaces: true}, transfer.Config{RequireRDMA: seed%4 == 0}, func(w *world) {
-		w.tamper = tamper
-		s, random := w.store(actors*actorSize), rand.New(rand.NewPCG(seed, 0))
-		var all, faults sync.WaitGroup
-		cast := make([]*actor, actors)
-		for i := range cast {
-			a := &actor{w: w, s: s, random: rand.New(rand.NewPCG(seed, uint64(i+1))), base: i * actorSize}
-			for cell := range a.possible {
-				a.possible[cell] = []uint64{0}
+	inWorld(t, uverbstest.Config{Seed: seed, Model: model, IgnoreTargetRaces: true},
+		transfer.Config{RequireRDMA: seed%4 == 0}, func(w *world) {
+			w.tamper = tamper
+			s, random := w.store(actors*actorSize), rand.New(rand.NewPCG(seed, 0))
+			var all, faults sync.WaitGroup
+			cast := make([]*actor, actors)
+			for i := range cast {
+				a := &actor{w: w, s: s, random: rand.New(rand.NewPCG(seed, uint64(i+1))), base: i * actorSize}
+				for cell := range a.possible {
+					a.possible[cell] = []uint64{0}
+				}
+				cast[i] = a
+				all.Go(func() {
+					for range steps {
+						a.step()
+					}
+				})
 			}
-			cast[i] = a
-			all.Go(func() {
-				for range steps {
-					a.step()
-				}
-			})
-		}
-		for range 2 {
-			random := rand.New(rand.NewPCG(seed, random.Uint64()))
-			faults.Go(func() {
-				for range 4 {
-					heal := w.strike(random)
-					time.Sleep(time.Duration(random.IntN(8000)) * time.Millisecond)
-					heal()
-				}
-			})
-		}
-		all.Wait()
-		faults.Wait()
-		time.Sleep(time.Minute)
-		if seed%5 == 0 { // What the first run of the server holds must not change either.
-			w.restart()
-		} else {
-			require.NoError(w.t, s.peer.Settle(w.within(time.Hour)))
-		}
-		for _, a := range cast {
-			a.check(s.theirs, a.random.Perm(cells))
-			a.checkCounter(binary.NativeEndian.Uint64(s.theirs[a.base+cells*cellSize:]))
-			violation = cmp.Or(violation, a.violation)
-		}
-		if seed%5 != 0 {
-			w.roundTrip(s)
-		}
-	})
+			for range 2 {
+				random := rand.New(rand.NewPCG(seed, random.Uint64()))
+				faults.Go(func() {
+					for range 4 {
+						heal := w.strike(random)
+						time.Sleep(time.Duration(random.IntN(8000)) * time.Millisecond)
+						heal()
+					}
+				})
+			}
+			all.Wait()
+			faults.Wait()
+			time.Sleep(time.Minute)
+			if seed%5 == 0 { // What the first run of the server holds must not change either.
+				w.restart()
+			} else {
+				require.NoError(w.t, s.peer.Settle(w.within(time.Hour)))
+			}
+			for _, a := range cast {
+				a.check(s.theirs, a.random.Perm(cells))
+				a.checkCounter(binary.NativeEndian.Uint64(s.theirs[a.base+cells*cellSize:]))
+				violation = cmp.Or(violation, a.violation)
+			}
+			if seed%5 != 0 {
+				w.roundTrip(s)
+			}
+		})
 	return violation
 }
 

@@ -28,7 +28,8 @@ func frame(kind wire.Kind, payload []byte) []byte {
 
 // greeting is that of a peer with one rail.
 func greeting() []byte {
-	return append(wire.Preamble(), frame(wire.KindHello, wire.Pack(wire.Hello{}, wire.Pack([]wire.Rail{{ID: 1, Fabric: wire.RoCE}}, nil)))...)
+	return append(wire.Preamble(),
+		frame(wire.KindHello, wire.Pack(wire.Hello{}, wire.Pack([]wire.Rail{{ID: 1, Fabric: wire.RoCE}}, nil)))...)
 }
 
 // placeholder stands in a request for the ID of the exposed segment, which is random.
@@ -38,13 +39,16 @@ const placeholder = wire.SegmentID(0x5e65e65e65e65e65)
 func FuzzRequests(f *testing.F) {
 	endpoint, _ := uverbs.Endpoint{GID: netip.MustParseAddr(clientAddrs[0]), QP: 5}.MarshalBinary()
 	for _, offset := range []uint64{0, 60, 64, math.MaxUint64 - 3} {
-		f.Add(frame(wire.KindWrite, wire.Pack(wire.Range{Segment: placeholder, Offset: offset, Length: 8}, []byte("12345678"))))
-		f.Add(frame(wire.KindRead, wire.Pack(wire.Range{Segment: placeholder, Offset: offset, Length: math.MaxUint32}, nil)))
+		f.Add(frame(wire.KindWrite,
+			wire.Pack(wire.Range{Segment: placeholder, Offset: offset, Length: 8}, []byte("12345678"))))
+		f.Add(frame(wire.KindRead,
+			wire.Pack(wire.Range{Segment: placeholder, Offset: offset, Length: math.MaxUint32}, nil)))
 		f.Add(frame(wire.KindAtomic, wire.Pack(wire.Atomic{Segment: placeholder, Offset: offset, Operand: 1}, nil)))
 		f.Add(frame(wire.KindChunk, wire.Pack(wire.Chunk{Size: offset, Offset: offset, NameLength: 2}, []byte("kv"))))
 		f.Add(frame(wire.KindConsumed, wire.Pack(wire.Consumed{Size: offset}, nil)))
 	}
-	f.Add(slices.Concat(frame(wire.KindLane, wire.Pack(wire.Lane{Rail: 1}, endpoint)), frame(wire.KindFence, wire.Pack(wire.Fence{}, nil))))
+	f.Add(slices.Concat(frame(wire.KindLane, wire.Pack(wire.Lane{Rail: 1}, endpoint)),
+		frame(wire.KindFence, wire.Pack(wire.Fence{}, nil))))
 	f.Add(bytes.Repeat(frame(wire.KindLane, wire.Pack(wire.Lane{Rail: 1}, []byte("no endpoint"))), 2))
 	f.Add(bytes.Repeat(frame(wire.KindChunk, wire.Pack(wire.Chunk{}, nil)), 100))
 	f.Add(slices.Concat(frame(wire.KindRails, make([]byte, 42)), frame(wire.KindReply, nil)))
@@ -65,7 +69,9 @@ func FuzzRequests(f *testing.F) {
 				reply = must(wire.ReadFrame(ours))(t)
 			}
 			go func() { _, _ = io.Copy(io.Discard, ours) }()
-			_, _ = ours.Write(bytes.ReplaceAll(input, wire.Pack(wire.Open{Segment: placeholder}, nil), reply.Payload[:8])) // It may be cut off.
+			// It may be cut off.
+			_, _ = ours.Write(bytes.ReplaceAll(input, wire.Pack(wire.Open{Segment: placeholder}, nil),
+				reply.Payload[:8]))
 			time.Sleep(time.Minute)
 			assert.Equal(t, make([]byte, 2*64), slices.Concat(memory[:64], memory[128:]))
 			assert.Equal(t, make([]byte, 64), s.theirs)
@@ -105,7 +111,8 @@ func FuzzReplies(f *testing.F) {
 			synctest.Wait()
 			for _, peer := range w.server.Peers() {
 				if kv, err := peer.Open(w.within(time.Minute), "kv"); err == nil {
-					_ = errors.Join(kv.ReadAt(w.within(time.Minute), section, 0), kv.WriteAt(w.within(time.Minute), section, 0, transfer.Notify(1)),
+					_ = errors.Join(kv.ReadAt(w.within(time.Minute), section, 0),
+						kv.WriteAt(w.within(time.Minute), section, 0, transfer.Notify(1)),
 						errOf(kv.FetchAdd(w.within(time.Minute), 0, 1)))
 				}
 				assert.Zero(t, peer.Stats().Pending)

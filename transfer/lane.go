@@ -151,7 +151,8 @@ func (l *lane) post(op *Op, key wire.Key) {
 	for last := false; !last; {
 		local, offset := op.cut(todo, largest)
 		if local.memory != memory {
-			memory, mr = local.memory, cmp.Or(local.memory.mrs[r.index], r.sink) // Only a lost device lacks it, and takes no request.
+			// Only a lost device lacks it, and takes no request.
+			memory, mr = local.memory, cmp.Or(local.memory.mrs[r.index], r.sink)
 		}
 		b.requests++
 		b.bytes += local.length

@@ -112,7 +112,8 @@ func (m *Memory) locate() (err error) {
 		}
 	}
 	for i, r := range e.rails {
-		if r == nil || near == nil || slices.ContainsFunc(near, func(d uverbs.DeviceInfo) bool { return d.Name == r.dev.String() }) {
+		if r == nil || near == nil ||
+			slices.ContainsFunc(near, func(d uverbs.DeviceInfo) bool { return d.Name == r.dev.String() }) {
 			m.near |= 1 << i
 		}
 	}

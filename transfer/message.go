@@ -118,7 +118,8 @@ func (s *session) sendChunk(op *Op) bool {
 	mail, size, at := &s.mail, len(op.message), &op.todo[0]
 	switch {
 	case uint64(size) > s.hello.MaxMessage:
-		op.cancel(invalidf("the message has %d bytes, and the peer's limit (MaxMessage) is %d", size, s.hello.MaxMessage))
+		op.cancel(invalidf("the message has %d bytes, and the peer's limit (MaxMessage) is %d", size,
+			s.hello.MaxMessage))
 		return false
 	case op.segment != nil && op.segment.engine != s.hello.Engine:
 		op.cancel(errGone)

@@ -182,7 +182,8 @@ func (op *Op) finish() {
 }
 
 func (op *Op) describe() string {
-	verb := [...]string{opRead: "read", opWrite: "write", opAtomic: "atomic on", opMessage: "notify of", opOpen: "open", opSettle: "settle with"}[op.kind]
+	verb := [...]string{opRead: "read", opWrite: "write", opAtomic: "atomic on", opMessage: "notify of", opOpen: "open",
+		opSettle: "settle with"}[op.kind]
 	switch {
 	case op.segment != nil:
 		return fmt.Sprintf("%s %s", verb, op.segment)

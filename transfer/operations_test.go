@@ -42,7 +42,8 @@ func TestSizesAndLists(t *testing.T) {
 			offset += copy(want[offset:], s.local[from:from+n])
 		}
 		op := s.remote.StartWrite(blocks, transfer.Notify(7))
-		assert.Equal(t, transfer.Message{From: w.server.Peers()[0], Segment: "kv", Tag: 7}, must(w.server.Receive(t.Context()))(t))
+		assert.Equal(t, transfer.Message{From: w.server.Peers()[0], Segment: "kv", Tag: 7},
+			must(w.server.Receive(t.Context()))(t))
 		require.True(t, bytes.Equal(want, s.theirs), "all has landed before the notification")
 		require.NoError(t, op.Wait(t.Context()))
 		require.NoError(t, s.remote.Read(t.Context(), nil))
@@ -127,23 +128,30 @@ func TestBadInputIsNamed(t *testing.T) {
 		require.NoError(t, closed.Close())
 		for words, c := range map[string]struct{ err, kind error }{
 			"outside the segment, which has 100": {s.remote.WriteAt(ctx, s.memory.All(), 1), uverbs.ErrOutOfRange},
-			"offset -1 lie outside the segment":  {s.remote.ReadAt(ctx, s.memory.Section(0, 1), -1), uverbs.ErrOutOfRange},
-			"outside the memory":                 {s.remote.ReadAt(ctx, s.memory.Section(math.MaxInt, 2), 0), uverbs.ErrOutOfRange},
-			"-5 bytes":                           {s.remote.ReadAt(ctx, s.memory.Section(9, -5), 9), uverbs.ErrOutOfRange},
-			"8 bytes at offset 96":               {errOf(s.remote.FetchAdd(ctx, 96, 1)), uverbs.ErrOutOfRange},
-			"block 0: invalid":                   {s.remote.Write(ctx, make([]transfer.Block, 1)), uverbs.ErrInvalid},
-			"not of this engine's":               {s.remote.WriteAt(ctx, s.segment.All(), 0), uverbs.ErrInvalid},
-			"read-only":                          {s.remote.ReadAt(ctx, sealed.All(), 0), uverbs.ErrInvalid},
-			"the memory is closed":               {s.remote.ReadAt(ctx, closed.All(), 0), net.ErrClosed},
-			"needs Write":                        {readable.WriteAt(ctx, sealed.All(), 0), transfer.ErrDenied},
-			`segment "KV" of server`:             {errOf(s.peer.Open(ctx, "KV")), transfer.ErrNoSegment},
-			"the name has 256 bytes":             {errOf(s.peer.Open(ctx, strings.Repeat("x", 256))), uverbs.ErrInvalid},
-			"exposed already":                    {errOf(w.server.Expose("kv", s.local, transfer.Read)), uverbs.ErrInvalid},
-			"no rights":                          {errOf(w.server.Expose("x", s.local, 0)), uverbs.ErrInvalid},
-			"has 0 bytes":                        {errOf(w.client.Register(nil)), uverbs.ErrInvalid},
-			"(MaxMessage) is 10":                 {w.server.Peers()[0].Send(ctx, make([]byte, 11)), uverbs.ErrInvalid},
-			"this machine has sim0, sim1":        {errOf(transfer.New(transfer.Config{Host: w.clientHost, Devices: []string{"sim0", "x"}})), uverbs.ErrNoDevice},
-			"excludes":                           {errOf(transfer.New(transfer.Config{NoRDMA: true, RequireRDMA: true})), uverbs.ErrInvalid},
+			"offset -1 lie outside the segment": {s.remote.ReadAt(ctx, s.memory.Section(0, 1), -1),
+				uverbs.ErrOutOfRange},
+			"outside the memory": {s.remote.ReadAt(ctx, s.memory.Section(math.MaxInt, 2), 0),
+				uverbs.ErrOutOfRange},
+			"-5 bytes": {s.remote.ReadAt(ctx, s.memory.Section(9, -5), 9),
+				uverbs.ErrOutOfRange},
+			"8 bytes at offset 96":   {errOf(s.remote.FetchAdd(ctx, 96, 1)), uverbs.ErrOutOfRange},
+			"block 0: invalid":       {s.remote.Write(ctx, make([]transfer.Block, 1)), uverbs.ErrInvalid},
+			"not of this engine's":   {s.remote.WriteAt(ctx, s.segment.All(), 0), uverbs.ErrInvalid},
+			"read-only":              {s.remote.ReadAt(ctx, sealed.All(), 0), uverbs.ErrInvalid},
+			"the memory is closed":   {s.remote.ReadAt(ctx, closed.All(), 0), net.ErrClosed},
+			"needs Write":            {readable.WriteAt(ctx, sealed.All(), 0), transfer.ErrDenied},
+			`segment "KV" of server`: {errOf(s.peer.Open(ctx, "KV")), transfer.ErrNoSegment},
+			"the name has 256 bytes": {errOf(s.peer.Open(ctx, strings.Repeat("x", 256))),
+				uverbs.ErrInvalid},
+			"exposed already": {errOf(w.server.Expose("kv", s.local, transfer.Read)),
+				uverbs.ErrInvalid},
+			"no rights":          {errOf(w.server.Expose("x", s.local, 0)), uverbs.ErrInvalid},
+			"has 0 bytes":        {errOf(w.client.Register(nil)), uverbs.ErrInvalid},
+			"(MaxMessage) is 10": {w.server.Peers()[0].Send(ctx, make([]byte, 11)), uverbs.ErrInvalid},
+			"this machine has sim0, sim1": {errOf(transfer.New(transfer.Config{Host: w.clientHost,
+				Devices: []string{"sim0", "x"}})), uverbs.ErrNoDevice},
+			"excludes": {errOf(transfer.New(transfer.Config{NoRDMA: true,
+				RequireRDMA: true})), uverbs.ErrInvalid},
 		} {
 			assert.ErrorIs(t, c.err, c.kind, words)
 			assert.ErrorContains(t, c.err, words)
@@ -197,7 +205,8 @@ func TestWithNoCommonPathItUsesTCPAndSaysSo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, fabric: uverbstest.New(t, uverbstest.Config{})}
 		w.clientHost = w.fabric.Host(clientAddrs...)
-		w.serverHost = w.fabric.HostWith(uverbstest.Device{Model: uverbstest.EFA, Ports: []uverbstest.Port{{Addrs: serverAddrs[:1]}}})
+		w.serverHost = w.fabric.HostWith(uverbstest.Device{Model: uverbstest.EFA,
+			Ports: []uverbstest.Port{{Addrs: serverAddrs[:1]}}})
 		w.start(transfer.Config{})
 		s := w.store(1 << 20)
 		w.roundTrip(s)
@@ -205,7 +214,8 @@ func TestWithNoCommonPathItUsesTCPAndSaysSo(t *testing.T) {
 		assert.Regexp(t, `msg="using TCP".*no two are of one kind`, w.logged())
 
 		strict := w.engine(w.clientHost, transfer.Config{RequireRDMA: true, Dial: w.dial})
-		assert.ErrorIs(t, errOf(must(strict.Dial(t.Context(), "server"))(t).Open(t.Context(), "kv")), transfer.ErrNoRDMA)
+		assert.ErrorIs(t, errOf(must(strict.Dial(t.Context(), "server"))(t).Open(t.Context(), "kv")),
+			transfer.ErrNoRDMA)
 	})
 }
 

@@ -78,7 +78,8 @@ func (p *Peer) anchor(old []*slot, s *slot, turn int) {
 	s.routes = nil
 	for _, local := range p.engine.rails {
 		for _, remote := range p.session.rails {
-			if local != nil && local.Fabric == remote.Fabric && (local == s.local || s.local == nil && remote.ID == s.remote) {
+			if local != nil && local.Fabric == remote.Fabric &&
+				(local == s.local || s.local == nil && remote.ID == s.remote) {
 				s.routes = append(s.routes, route{local, remote})
 			}
 		}
@@ -162,7 +163,9 @@ func (p *Peer) whyNoRDMA() error {
 
 // pickLane returns the least busy lane that has room: of those near the memory if one of them is up, or else of all.
 func (p *Peer) pickLane(near railSet) (best *lane) {
-	anyNear := slices.ContainsFunc(p.slots, func(s *slot) bool { return s.lane != nil && s.lane.up && near.has(s.lane.local) })
+	anyNear := slices.ContainsFunc(p.slots, func(s *slot) bool {
+		return s.lane != nil && s.lane.up && near.has(s.lane.local)
+	})
 	for _, s := range p.slots {
 		l := s.lane
 		if l != nil && l.up && (!anyNear || near.has(l.local)) && l.hasRoom() && (best == nil || l.bytes < best.bytes) {

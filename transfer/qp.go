@@ -19,7 +19,8 @@ type queuePair struct {
 
 func (r *rail) newQP(depth int, access uverbs.Access) (*queuePair, error) {
 	cfg := uverbs.QPConfig{
-		SendCQ: r.cq, Port: r.port, SendDepth: depth, MaxSendSGE: 1, NoInline: true, NoRecv: true, Access: uverbs.Set(access),
+		SendCQ: r.cq, Port: r.port, SendDepth: depth, MaxSendSGE: 1, NoInline: true, NoRecv: true,
+		Access: uverbs.Set(access),
 	}
 	if r.Fabric == wire.EFA {
 		// QP numbers come back soon, and SRD has no connection. The Q_Key keeps a closed lane's packets from the next.
@@ -49,7 +50,8 @@ func (q *queuePair) connect(data []byte, timeout time.Duration) (err error) {
 	}
 	if q.rail.Fabric != wire.EFA {
 		const retries = 6 // rxe takes 7 for ever.
-		return q.qp.Connect(peer, uverbs.ConnectOptions{AckTimeout: uverbs.Set(timeout / (retries + 2)), Retries: uverbs.Set(retries)})
+		return q.qp.Connect(peer,
+			uverbs.ConnectOptions{AckTimeout: uverbs.Set(timeout / (retries + 2)), Retries: uverbs.Set(retries)})
 	}
 	ah, err := q.rail.pd.CreateAH(peer.Path()) // The target needs one too.
 	if err != nil {

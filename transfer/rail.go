@@ -118,7 +118,8 @@ func (r *rail) prepare() error {
 		return fmt.Errorf("%w: %s has neither RC, nor SRD with reads and writes", uverbs.ErrNotSupported, r.dev)
 	}
 	limits := r.dev.Attributes()
-	r.largest, r.room = min(burstBytes, cmp.Or(limits.MaxRDMASize, port.MaxMessageSize)), min(railDepth, limits.MaxCQDepth)
+	r.largest, r.room = min(burstBytes, cmp.Or(limits.MaxRDMASize, port.MaxMessageSize)), min(railDepth,
+		limits.MaxCQDepth)
 	if r.pd, err = r.dev.AllocPD(); err != nil {
 		return err
 	}
@@ -126,7 +127,8 @@ func (r *rail) prepare() error {
 		return err
 	}
 	// Pages of their own, so that no neighbour on the heap is pinned.
-	probe := uverbs.MRConfig{Size: wire.ProbeSize, Placement: uverbs.OffHeap, Access: uverbs.AccessRemoteRead, FreshIOVA: true}
+	probe := uverbs.MRConfig{Size: wire.ProbeSize, Placement: uverbs.OffHeap, Access: uverbs.AccessRemoteRead,
+		FreshIOVA: true}
 	if r.zeros, err = r.pd.CreateMR(probe); err != nil {
 		return err
 	}

@@ -234,5 +234,6 @@ func within(offset, length, size int64) bool {
 }
 
 func outside(offset, length int64, what string, size int64) error {
-	return fmt.Errorf("%w: %d bytes at offset %d lie outside %s, which has %d", uverbs.ErrOutOfRange, length, offset, what, size)
+	return fmt.Errorf("%w: %d bytes at offset %d lie outside %s, which has %d", uverbs.ErrOutOfRange, length, offset,
+		what, size)
 }

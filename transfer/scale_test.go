@@ -36,7 +36,8 @@ func measurePeers(tb testing.TB, count int) (c peerCost) {
 		return float64(m.HeapAlloc)
 	}
 
-	segments, before, goroutines, start := make([]*transfer.RemoteSegment, count), heap(), runtime.NumGoroutine(), time.Now()
+	segments, before, goroutines, start := make([]*transfer.RemoteSegment,
+		count), heap(), runtime.NumGoroutine(), time.Now()
 	for i := range segments {
 		ours, theirs := net.Pipe()
 		go func() { _, _ = server.Connect(ctx, theirs) }() // The client learns of a failure.

@@ -62,7 +62,8 @@ func (p *Peer) greet(ctx context.Context, conn net.Conn) (*session, error) {
 
 	s := &session{peer: p, conn: conn, id: wire.NewID(), calls: map[uint32]*call{}, lanes: map[*inlet]struct{}{}}
 	e.mu.Lock()
-	hello := wire.Pack(wire.Hello{Engine: e.id, Connection: s.id, MaxMessage: uint64(e.config.MaxMessage)}, wire.Pack(e.railList(), nil))
+	hello := wire.Pack(wire.Hello{Engine: e.id, Connection: s.id, MaxMessage: uint64(e.config.MaxMessage)},
+		wire.Pack(e.railList(), nil))
 	e.mu.Unlock()
 	written := make(chan error, 1)
 	go func() { // A connection need not buffer.

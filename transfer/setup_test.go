@@ -144,7 +144,8 @@ func (w *world) dial(context.Context, string) (net.Conn, error) {
 		_ = near.Close()
 		_, _ = io.Copy(io.Discard, far)
 	}()
-	go func(e *transfer.Engine) { _, _ = e.Connect(context.Background(), server) }(w.server) // The client learns of a failure.
+	// The client learns of a failure.
+	go func(e *transfer.Engine) { _, _ = e.Connect(context.Background(), server) }(w.server)
 	return client, nil
 }
 
@@ -220,6 +221,7 @@ func (w *world) within(d time.Duration) context.Context {
 // countWrites counts those that leave from an address.
 func (w *world) countWrites(from string) *atomic.Int64 {
 	n := new(atomic.Int64)
-	w.fabric.Inject(uverbstest.Fault{From: from, Op: uverbs.OpWrite, Drop: true, Match: func(uverbstest.Request) bool { return n.Add(1) < 0 }})
+	w.fabric.Inject(uverbstest.Fault{From: from, Op: uverbs.OpWrite, Drop: true,
+		Match: func(uverbstest.Request) bool { return n.Add(1) < 0 }})
 	return n
 }

@@ -37,7 +37,8 @@ func (p *Peer) Stats() PeerStats {
 	stats.Transport, stats.Connected, stats.Pending = p.transport(), p.session != nil, len(p.ops)
 	for _, s := range p.slots {
 		if l := s.lane; l != nil && l.up {
-			stats.Links = append(stats.Links, LinkStats{l.local.dev.String(), netip.AddrFrom16(l.remote.GID).Unmap(), l.bytes, l.qp.Stats()})
+			stats.Links = append(stats.Links,
+				LinkStats{l.local.dev.String(), netip.AddrFrom16(l.remote.GID).Unmap(), l.bytes, l.qp.Stats()})
 		}
 	}
 	return stats

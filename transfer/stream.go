@@ -13,7 +13,8 @@ func (s *session) hasRoom() bool { return len(s.calls) < opCalls }
 
 // callFor sends a piece of an operation. answered is not called once that is cancelled.
 func (s *session) callFor(op *Op, kind wire.Kind, payload []byte, answered func(reply wire.Frame, lost error) error) {
-	c := &call{request: wire.Frame{Kind: kind, Payload: payload}, op: op, mutates: kind == wire.KindWrite || kind == wire.KindAtomic}
+	c := &call{request: wire.Frame{Kind: kind, Payload: payload}, op: op, mutates: kind == wire.KindWrite ||
+		kind == wire.KindAtomic}
 	t := s.peer.target
 	c.answered = func(reply wire.Frame, lost error) error {
 		if c.op != nil && op.err == nil {

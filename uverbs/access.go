@@ -48,7 +48,8 @@ const (
 var accessNames = map[Access]string{
 	AccessLocalWrite: "LocalWrite", AccessRemoteWrite: "RemoteWrite", AccessRemoteRead: "RemoteRead",
 	AccessRemoteAtomic: "RemoteAtomic", AccessFlushVisible: "FlushVisible", AccessFlushPersistent: "FlushPersistent",
-	AccessBind: "Bind", AccessZeroBased: "ZeroBased", AccessOnDemand: "OnDemand", AccessRelaxedOrdering: "RelaxedOrdering",
+	AccessBind: "Bind", AccessZeroBased: "ZeroBased", AccessOnDemand: "OnDemand",
+	AccessRelaxedOrdering: "RelaxedOrdering",
 }
 
 // String returns the names of the rights, joined by "|".

@@ -29,7 +29,8 @@ func (pd *PD) CreateAH(path Path) (*AH, error) {
 		if resolved.Global {
 			ah.path.Source = source.Addr
 		}
-		if ah.handle, err = d.provider.CreateAH(pd.handle, resolved, driver.LinkLayer(d.links[resolved.Port-1].layer)); err != nil {
+		if ah.handle, err = d.provider.CreateAH(pd.handle, resolved,
+			driver.LinkLayer(d.links[resolved.Port-1].layer)); err != nil {
 			return nil, d.explainCreate(explainPath(err, source, path.GID), rankAH)
 		}
 		ah.lane = laneAddressOf(ah.handle)

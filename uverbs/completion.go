@@ -30,8 +30,9 @@ const (
 )
 
 var opNames = []string{
-	OpUnknown: "unknown", OpSend: "Send", OpSendImm: "SendImm", OpSendInvalidate: "SendInvalidate", OpSendTSO: "SendTSO",
-	OpWrite: "Write", OpWriteImm: "WriteImm", OpRead: "Read", OpFetchAdd: "FetchAdd", OpCompareSwap: "CompareSwap",
+	OpUnknown: "unknown", OpSend: "Send", OpSendImm: "SendImm", OpSendInvalidate: "SendInvalidate",
+	OpSendTSO: "SendTSO",
+	OpWrite:   "Write", OpWriteImm: "WriteImm", OpRead: "Read", OpFetchAdd: "FetchAdd", OpCompareSwap: "CompareSwap",
 	OpAtomicWrite: "AtomicWrite", OpFlush: "Flush", OpBind: "Bind", OpInvalidate: "Invalidate",
 	OpRecv: "Recv", OpRecvWriteImm: "RecvWriteImm",
 }

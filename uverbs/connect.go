@@ -91,11 +91,13 @@ func (qp *QP) checkPeer(peer *Endpoint, opts ConnectOptions) error {
 	case peer.GID.IsMulticast():
 		return faultf(ErrInvalid, "the peer's GID %s is a group's, which only UD can reach", peer.GID)
 	case own.IsValid() && peer.GID.IsValid() && own.Is4() != plain(peer.GID).Is4() && peer.LID == 0:
-		return faultf(ErrUnreachable, "the QP's address %s and the peer's %s are of different IP versions; set QPConfig.Source on one side", own, peer.GID)
+		return faultf(ErrUnreachable, "the QP's address %s and the peer's %s are of different IP versions; set "+
+			"QPConfig.Source on one side", own, peer.GID)
 	case peer.QP == 0:
 		return faultf(ErrInvalid, "the peer's Endpoint has no QP number")
 	case opts.MaxReads.Or(0) > peer.MaxInboundReads.Or(opts.MaxReads.Or(0)):
-		return faultf(ErrInvalid, "MaxReads is %d, and the peer serves %d at once", opts.MaxReads.value, peer.MaxInboundReads.value)
+		return faultf(ErrInvalid, "MaxReads is %d, and the peer serves %d at once", opts.MaxReads.value,
+			peer.MaxInboundReads.value)
 	}
 	return peer.check()
 }
@@ -167,8 +169,9 @@ func (qp *QP) bringUp(peer *Endpoint, path Path, opts ConnectOptions) error {
 		State: Set(StateRTR), Path: Set(path), MTU: Set(min(mtu, cmp.Or(peer.MTU, mtu))),
 		PeerQP: Set(peer.QP), RecvPSN: Set(peer.PSN), SendPSN: Set(qp.psn), MaxInboundReads: c.MaxInboundReads,
 		MaxReads:   Set(opts.MaxReads.Or(min(peer.MaxInboundReads.Or(defaultReads), d.attr.MaxReads))),
-		AckTimeout: Set(opts.AckTimeout.Or(d.attr.DefaultAckTimeout)), Retries: Set(opts.Retries.Or(d.attr.DefaultRetries)),
-		RNRDelay: Set(opts.RNRDelay.Or(defaultRNRDelay)), RNRRetries: Set(opts.RNRRetries.Or(maxRetries)),
+		AckTimeout: Set(opts.AckTimeout.Or(d.attr.DefaultAckTimeout)),
+		Retries:    Set(opts.Retries.Or(d.attr.DefaultRetries)),
+		RNRDelay:   Set(opts.RNRDelay.Or(defaultRNRDelay)), RNRRetries: Set(opts.RNRRetries.Or(maxRetries)),
 	}
 	asked := opts.mask() & driver.MaskRNRRetries
 	if err := qp.advance(&attr, asked); err != nil || transports[c.Type].steps.endsAtRTR {

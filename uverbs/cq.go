@@ -197,7 +197,8 @@ func (cq *CQ) Depth() int { return int(cq.depth.Load()) }
 func (cq *CQ) Moderate(count int, period time.Duration) error {
 	return cq.object.do("moderate", func() error {
 		d := cq.dev
-		if err := cmp.Or(d.require(FeatureCQModeration), inRange("the count", count, 0, d.attr.MaxModerationCount)); err != nil {
+		if err := cmp.Or(d.require(FeatureCQModeration),
+			inRange("the count", count, 0, d.attr.MaxModerationCount)); err != nil {
 			return err
 		}
 		if period < 0 || period > d.attr.MaxModerationPeriod {

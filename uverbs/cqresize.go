@@ -11,7 +11,8 @@ import (
 // itself afterwards.
 func (cq *CQ) Resize(depth int) error {
 	return cq.object.do("resize", func() error {
-		if err := cmp.Or(cq.dev.require(FeatureCQResize), inRange("the depth", depth, 1, cq.dev.attr.MaxCQDepth)); err != nil {
+		if err := cmp.Or(cq.dev.require(FeatureCQResize),
+			inRange("the depth", depth, 1, cq.dev.attr.MaxCQDepth)); err != nil {
 			return err
 		}
 		cq.growth.mu.Lock()

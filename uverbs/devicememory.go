@@ -30,7 +30,8 @@ func (d *Device) AllocMemory(size int) (*DeviceMemory, error) {
 		}
 		m := &DeviceMemory{size: size}
 		if m.memory, err = allocator.AllocMemory(size); errors.Is(err, syscall.ENOMEM) {
-			return nil, faultf(err, "of the device's %d bytes, %d in one piece are not free", d.attr.MaxDeviceMemory, size)
+			return nil, faultf(err, "of the device's %d bytes, %d in one piece are not free", d.attr.MaxDeviceMemory,
+				size)
 		} else if err != nil {
 			return nil, err
 		}
@@ -90,7 +91,8 @@ func (m *DeviceMemory) access(op string, p []byte, offset int64, move func([]byt
 
 func (m *DeviceMemory) checkRange(offset int64, length int) error {
 	if offset != int64(int(offset)) || !within(int(offset), length, m.size) {
-		return faultf(ErrOutOfRange, "%d bytes at offset %d lie outside device memory of %d bytes", length, offset, m.size)
+		return faultf(ErrOutOfRange, "%d bytes at offset %d lie outside device memory of %d bytes", length, offset,
+			m.size)
 	}
 	return nil
 }
@@ -116,7 +118,8 @@ func (pd *PD) RegisterDeviceMemory(m *DeviceMemory, offset, length int, access A
 	const op = "register device memory"
 	d := pd.object.dev
 	if m == nil {
-		return nil, failure(op, d, cmp.Or(d.require(FeatureDeviceMemory), faultf(ErrInvalid, "the DeviceMemory is nil")))
+		return nil, failure(op, d,
+			cmp.Or(d.require(FeatureDeviceMemory), faultf(ErrInvalid, "the DeviceMemory is nil")))
 	}
 	return produce(d, op, func() (*MR, error) {
 		spec, err := pd.foreignSpec(int64(offset), length, access)

@@ -67,11 +67,13 @@ func describe(n driver.Node) DeviceInfo {
 func explainOpen(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("%w; give this user read and write access to it (a container also needs the device allowed)", err)
+		return fmt.Errorf("%w; give this user read and write access to it (a container also needs the device allowed)",
+			err)
 	case errors.Is(err, fs.ErrNotExist):
 		return explainf(ErrNoDevice, err, "its device file is missing; a container needs /dev/infiniband passed in")
 	case errors.Is(err, syscall.ENOTTY), errors.Is(err, syscall.EPROTONOSUPPORT):
-		return explainf(ErrNotSupported, err, "the kernel is too old for the verbs ioctl interface in use; Linux 5.10 and later have it")
+		return explainf(ErrNotSupported, err,
+			"the kernel is too old for the verbs ioctl interface in use; Linux 5.10 and later have it")
 	}
 	return err
 }
@@ -113,7 +115,8 @@ func nodeNamed(nodes []driver.Node, name string) (driver.Node, error) {
 		}
 		names[i] = n.Name
 	}
-	return driver.Node{}, faultf(ErrNoDevice, "there is no such RDMA device; this machine has %s", cmp.Or(strings.Join(names, ", "), "none"))
+	return driver.Node{}, faultf(ErrNoDevice, "there is no such RDMA device; this machine has %s",
+		cmp.Or(strings.Join(names, ", "), "none"))
 }
 
 func (h Host) openFirst(nodes []driver.Node) (*Device, error) {

@@ -41,8 +41,10 @@ func unusable(t *testing.T, errno syscall.Errno) *brokenSystem {
 	t.Helper()
 	s := &brokenSystem{errno: errno, nodes: []driver.Node{
 		{Name: "bnxt_re0", Driver: driver.ID(abi.DriverBnxtRe), Module: "bnxt_en"},
-		{Name: "mlx5_0", Driver: driver.ID(abi.DriverMlx5), Err: &fs.PathError{Op: "open", Path: "/dev/infiniband/uverbs1", Err: syscall.EACCES}},
-		{Name: "mlx5_1", Driver: driver.ID(abi.DriverMlx5), Err: &fs.PathError{Op: "open", Path: "/dev/infiniband/uverbs2", Err: syscall.ENOENT}},
+		{Name: "mlx5_0", Driver: driver.ID(abi.DriverMlx5),
+			Err: &fs.PathError{Op: "open", Path: "/dev/infiniband/uverbs1", Err: syscall.EACCES}},
+		{Name: "mlx5_1", Driver: driver.ID(abi.DriverMlx5),
+			Err: &fs.PathError{Op: "open", Path: "/dev/infiniband/uverbs2", Err: syscall.ENOENT}},
 		{Name: "rxe0", Driver: driver.ID(abi.DriverRxe)},
 	}}
 	t.Cleanup(kernel.Substitute(s))

@@ -37,7 +37,8 @@ func (d *Device) Dump(w io.Writer) error {
 	time.Sleep(watchTime)
 
 	var text bytes.Buffer
-	fmt.Fprintf(&text, "%s (%s): %d objects, %d bytes pinned\n", d, d.info.Provider, len(inventory.Objects), inventory.PinnedBytes)
+	fmt.Fprintf(&text, "%s (%s): %d objects, %d bytes pinned\n", d, d.info.Provider, len(inventory.Objects),
+		inventory.PinnedBytes)
 	if d.lost.Load() {
 		fmt.Fprintf(&text, "\t! %v\n", errLost)
 	}

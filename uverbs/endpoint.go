@@ -87,7 +87,8 @@ func (e Endpoint) MarshalBinary() ([]byte, error) {
 func (e *Endpoint) UnmarshalBinary(b []byte) error {
 	var w endpointWire
 	_, err := binary.Decode(b, binary.BigEndian, &w)
-	parsed := Endpoint{Type: QPType(w.Type), GID: addrOf(w.GID), LID: w.LID, QP: w.QP, PSN: w.PSN, MTU: int(w.MTU), QKey: w.QKey, DCKey: w.DCKey}
+	parsed := Endpoint{Type: QPType(w.Type), GID: addrOf(w.GID), LID: w.LID, QP: w.QP, PSN: w.PSN, MTU: int(w.MTU),
+		QKey: w.QKey, DCKey: w.DCKey}
 	if w.MaxInboundReads != absentReads {
 		parsed.MaxInboundReads = Set(int(w.MaxInboundReads))
 	}

@@ -43,7 +43,8 @@ func wordErrno(err error) string {
 }
 
 func isShortage(err error) bool {
-	return slices.ContainsFunc([]syscall.Errno{syscall.ENOMEM, syscall.ENOSPC, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE},
+	return slices.ContainsFunc([]syscall.Errno{syscall.ENOMEM, syscall.ENOSPC, syscall.EAGAIN, syscall.EMFILE,
+		syscall.ENFILE},
 		func(errno syscall.Errno) bool { return errors.Is(err, errno) })
 }
 
@@ -96,14 +97,16 @@ func (d *Device) explainCreate(err error, r rank) error {
 		return err
 	}
 	own := d.count(r)
-	limit := fmt.Sprintf("its limit of %d %s, which all processes share and of which this Device has %d", most, kind, own)
+	limit := fmt.Sprintf("its limit of %d %s, which all processes share and of which this Device has %d", most, kind,
+		own)
 	switch {
 	case own >= most-most/100-1: // The kernel has a few of its own.
 		return &fault{fmt.Sprintf("the device is at %s (%s)", limit, err), []error{ErrExhausted, classify(err)}}
 	case invalid:
 		return explainf(ErrInvalid, err, "the kernel's driver refused the arguments, or the device is at %s", limit)
 	case r == rankCQ || r == rankQP || r == rankSRQ:
-		return explainf(ErrExhausted, err, "the kernel has no memory for its rings, so ask for less depth; or the device is at %s", limit)
+		return explainf(ErrExhausted, err,
+			"the kernel has no memory for its rings, so ask for less depth; or the device is at %s", limit)
 	}
 	return explainf(ErrExhausted, err, "the kernel has no memory for it, or the device is at %s", limit)
 }
@@ -126,7 +129,8 @@ func (d *Device) explainRings(err error, entries int) error {
 	}
 	if errors.Is(err, syscall.ENOMEM) && !errors.Is(err, ErrMemlock) && !isBare(err) {
 		return explainf(ErrExhausted, err,
-			"there is no room to map rings of %d entries; ask for less depth, or with very many queues raise vm.max_map_count", entries)
+			"there is no room to map rings of %d entries; ask for less depth, or with very many queues raise "+
+				"vm.max_map_count", entries)
 	}
 	return err
 }

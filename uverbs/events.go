@@ -41,9 +41,11 @@ const (
 var eventNames = []string{
 	EventDeviceLost: "device lost", EventPortActive: "port active", EventPortDown: "port down",
 	EventLIDChange: "LID changed", EventGIDChange: "GID table changed", EventPKeyChange: "P_Key table changed",
-	EventManagerChange: "subnet manager changed", EventClientReregister: "subnet manager asks clients to register again",
-	EventCQOverrun: "CQ overrun", EventQPFatal: "fatal QP error", EventQPInvalidRequest: "invalid request from the peer",
-	EventQPAccessError: "access violation by the peer", EventQPEstablished: "communication established",
+	EventManagerChange:    "subnet manager changed",
+	EventClientReregister: "subnet manager asks clients to register again",
+	EventCQOverrun:        "CQ overrun", EventQPFatal: "fatal QP error",
+	EventQPInvalidRequest: "invalid request from the peer",
+	EventQPAccessError:    "access violation by the peer", EventQPEstablished: "communication established",
 	EventQPSendDrained: "send queue drained", EventQPLastReceive: "last receive reached",
 	EventSRQFatal: "fatal SRQ error", EventSRQLimit: "SRQ limit reached",
 }

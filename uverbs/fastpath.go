@@ -123,7 +123,8 @@ func (b Batch) single(id uint64, op driver.Op, flags Flags, remote Remote, imm u
 				return
 			case s.mlx5Takes(op, flags):
 				end := s.mlx5.PutBuffer(s.mlx5.Start(op, remote.target()), l.sge())
-				s.mlx5.Finish(queue.Entry{ID: id, Len: uint32(l.length), Op: op, Flags: driver.Flags(flags)}, wqe.OpcodeOf(op), imm, end)
+				s.mlx5.Finish(queue.Entry{ID: id, Len: uint32(l.length), Op: op, Flags: driver.Flags(flags)},
+					wqe.OpcodeOf(op), imm, end)
 				return
 			}
 		}
@@ -148,7 +149,8 @@ func (b Batch) gather(id uint64, op driver.Op, flags Flags, remote Remote, imm u
 				for _, l := range bufs {
 					offset = s.mlx5.PutBuffer(offset, l.sge())
 				}
-				s.mlx5.Finish(queue.Entry{ID: id, Len: uint32(total), Op: op, Flags: driver.Flags(flags)}, wqe.OpcodeOf(op), imm, offset)
+				s.mlx5.Finish(queue.Entry{ID: id, Len: uint32(total), Op: op, Flags: driver.Flags(flags)},
+					wqe.OpcodeOf(op), imm, offset)
 				return
 			case op.IsSend() && len(bufs) == 2 && s.efaTakes(op, flags):
 				d := s.efa.Start(id, op, uint32(total), 2*llq.HeadCount, imm)
@@ -178,12 +180,14 @@ func (s *sender) measure(op driver.Op, bufs []Local) (total int) {
 // carry adds a send or write with inline data.
 func (b Batch) carry(id uint64, op driver.Op, flags Flags, remote Remote, imm uint32, parts [][]byte) {
 	inline.Branch(func() {
-		if s := b.sender; len(parts) == 1 && b.live() && uint(len(parts[0])-1) < uint(s.longestInline) && len(parts[0]) <= remote.length {
+		if s := b.sender; len(parts) == 1 && b.live() && uint(len(parts[0])-1) < uint(s.longestInline) &&
+			len(parts[0]) <= remote.length {
 			data := parts[0]
 			size := uint32(len(data))
 			if s.mlx5Takes(op, flags) {
 				end := s.mlx5.PutInline(s.mlx5.Start(op, remote.target()), data)
-				s.mlx5.Finish(queue.Entry{ID: id, Len: size, Op: op, Flags: driver.Flags(flags)}, wqe.OpcodeOf(op), imm, end)
+				s.mlx5.Finish(queue.Entry{ID: id, Len: size, Op: op, Flags: driver.Flags(flags)}, wqe.OpcodeOf(op), imm,
+					end)
 				return
 			}
 			if op.IsSend() && s.efaTakes(op, flags) {

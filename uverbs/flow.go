@@ -56,7 +56,8 @@ func (qp *QP) CreateFlow(rule FlowRule) (*Flow, error) {
 		case errors.Is(err, syscall.EPERM):
 			return nil, explainf(err, err, "steering packets needs the capability CAP_NET_RAW")
 		case errors.Is(err, syscall.ENOMEM) && rule.Priority > 0:
-			return nil, explainf(ErrInvalid, err, "the device has no room for a rule of priority %d; try a lower number", rule.Priority)
+			return nil, explainf(ErrInvalid, err,
+				"the device has no room for a rule of priority %d; try a lower number", rule.Priority)
 		case err != nil:
 			return nil, err
 		}

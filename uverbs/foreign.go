@@ -30,7 +30,8 @@ func (pd *PD) RegisterDMABufAt(dmabuf *os.File, offset int64, length int, iova u
 		}
 		switch page := uint64(os.Getpagesize()); {
 		case iova%page != spec.Start%page:
-			return nil, faultf(ErrInvalid, "IOVA %#x is %d bytes into its page and the offset %d; they must agree", iova, iova%page, spec.Start%page)
+			return nil, faultf(ErrInvalid, "IOVA %#x is %d bytes into its page and the offset %d; they must agree",
+				iova, iova%page, spec.Start%page)
 		case iova+spec.Length-1 < iova:
 			return nil, faultf(ErrOutOfRange, "%d bytes at IOVA %#x do not fit the address space", length, iova)
 		}
@@ -39,7 +40,8 @@ func (pd *PD) RegisterDMABufAt(dmabuf *os.File, offset int64, length int, iova u
 			return importer.RegisterDMABuf(fd, spec)
 		})
 		if errors.Is(err, syscall.EINVAL) {
-			return nil, explainf(ErrInvalid, err, "the file is no dma-buf, or %d bytes at offset %d lie outside it", length, offset)
+			return nil, explainf(ErrInvalid, err, "the file is no dma-buf, or %d bytes at offset %d lie outside it",
+				length, offset)
 		} else if err != nil {
 			return nil, err
 		}
@@ -51,12 +53,14 @@ func (pd *PD) RegisterDMABufAt(dmabuf *os.File, offset int64, length int, iova u
 
 // foreignSpec describes a registration of memory that is not this process's.
 func (pd *PD) foreignSpec(offset int64, length int, access Access) (driver.MRSpec, error) {
-	spec := driver.MRSpec{PD: pd.handle, Start: uint64(offset), Length: uint64(length), Access: driver.Access(access.complete())}
+	spec := driver.MRSpec{PD: pd.handle, Start: uint64(offset), Length: uint64(length),
+		Access: driver.Access(access.complete())}
 	switch {
 	case length == 0:
 		return spec, errEmptyMemory
 	case offset < 0 || length < 0:
-		return spec, faultf(ErrOutOfRange, "the offset is %d and the length %d; neither may be negative", offset, length)
+		return spec, faultf(ErrOutOfRange, "the offset is %d and the length %d; neither may be negative", offset,
+			length)
 	}
 	return spec, pd.object.dev.checkAccess(access, accessOfMR&^AccessOnDemand)
 }

@@ -36,12 +36,14 @@ func newTextFields(text []byte) *textFields {
 	const byteOrderMark = "\ufeff"
 	text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte(byteOrderMark)))
 	if len(text) > maxTextSize {
-		return &textFields{err: faultf(ErrInvalid, "the text has %d bytes, and the limit is %d", len(text), maxTextSize)}
+		return &textFields{err: faultf(ErrInvalid, "the text has %d bytes, and the limit is %d", len(text),
+			maxTextSize)}
 	}
 	version, fields, _ := strings.Cut(string(text), ",")
 	if !strings.EqualFold(strings.TrimSpace(version), "v1") {
 		return &textFields{
-			err: faultf(ErrInvalid, "the text starts with %.20q, and this release reads format version v1 and a comma", version),
+			err: faultf(ErrInvalid, "the text starts with %.20q, and this release reads format version v1 and a comma",
+				version),
 		}
 	}
 	f := new(textFields)

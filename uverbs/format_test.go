@@ -71,7 +71,8 @@ func TestVersion1Forms(t *testing.T) {
 
 func TestTransportNumbersAreStable(t *testing.T) {
 	for number, kind := range []uverbs.QPType{
-		uverbs.RC, uverbs.UC, uverbs.UD, uverbs.SRD, uverbs.XRCSend, uverbs.XRCRecv, uverbs.DCInitiator, uverbs.DCTarget, uverbs.RawPacket,
+		uverbs.RC, uverbs.UC, uverbs.UD, uverbs.SRD, uverbs.XRCSend, uverbs.XRCRecv, uverbs.DCInitiator,
+		uverbs.DCTarget, uverbs.RawPacket,
 	} {
 		binary, _ := roundTrip(t, uverbs.Endpoint{Type: kind})
 		assert.Equal(t, byte(number), binary[1], kind)
@@ -147,7 +148,8 @@ func TestRemoteSections(t *testing.T) {
 	assert.Equal(t, uverbs.NewRemote(0x7f0000001008, 56, 0x2a7), remoteV1.Section(8, 56))
 	roundTrip(t, remoteV1.Section(64, 0))
 	for _, bad := range []uverbs.Remote{
-		remoteV1.Section(8, 57), remoteV1.Section(-1, 1), remoteV1.Section(0, -1), remoteV1.Section(math.MaxInt, math.MaxInt),
+		remoteV1.Section(8, 57), remoteV1.Section(-1, 1), remoteV1.Section(0, -1),
+		remoteV1.Section(math.MaxInt, math.MaxInt),
 		remoteV1.Section(65, 0).Section(0, 0), uverbs.NewRemote(math.MaxUint64, 2, 0), uverbs.NewRemote(0, -5, 0),
 	} {
 		assert.Zero(t, bad.Len())

@@ -130,7 +130,8 @@ func (qp *QP) Fail(reason error) error {
 var (
 	errModified    = errors.New("the program moved it to the error state, by Drain or Modify")
 	errUnexplained = errors.New("the device moved it to the error state, and has given no reason; " +
-		"on rxe that follows a request that the peer should not have sent, or a packet that the network interface refused")
+		"on rxe that follows a request that the peer should not have sent, or a packet that the network interface " +
+		"refused")
 )
 
 // blame records a cause, unless one as good is known.

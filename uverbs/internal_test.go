@@ -28,7 +28,8 @@ func TestBestSource(t *testing.T) {
 }
 
 func TestSourceIndexIsNeverTruncated(t *testing.T) {
-	table := []GID{{Addr: netip.MustParseAddr("192.0.2.1"), Index: 255}, {Addr: netip.MustParseAddr("192.0.2.2"), Index: 256}}
+	table := []GID{{Addr: netip.MustParseAddr("192.0.2.1"), Index: 255},
+		{Addr: netip.MustParseAddr("192.0.2.2"), Index: 256}}
 	usable, err := sourceWish{}.filter(table)
 	require.NoError(t, err)
 	assert.Equal(t, table[:1], usable)
@@ -65,7 +66,8 @@ func TestFitsAgreesWithCheck(t *testing.T) {
 			inside := offset >= 0 && offset <= 100 && length >= 0 && length <= 100-offset
 			assert.Equal(t, inside, l.check(pd, 0) == nil, "%d+%d", offset, length)
 			assert.Equal(t, inside && length > 0, l.fits(pd, math.MaxInt32), "%d+%d", offset, length)
-			assert.Equal(t, inside, Local{r, 0, 100}.Section(offset, length).check(pd, 0) == nil, "%d+%d", offset, length)
+			assert.Equal(t, inside, Local{r, 0, 100}.Section(offset, length).check(pd, 0) == nil, "%d+%d", offset,
+				length)
 		}
 	}
 	require.ErrorIs(t, Local{r, 10, 10}.Section(5, 6).check(pd, 0), ErrOutOfRange, "inside the MR, but not its parent")
@@ -87,7 +89,8 @@ func TestIPv4HeaderBehindLeftoversOfIPv6(t *testing.T) {
 	b := [UDHeaderSize]byte(headerBytes(t, ipv6Header))
 	h, ok := parseHeader(b)
 	require.True(t, ok)
-	assert.Equal(t, networkHeader{netip.MustParseAddr("2001:db8::1"), netip.MustParseAddr("2001:db8::2"), 0xabcde, 0xb8, true}, h)
+	assert.Equal(t, networkHeader{netip.MustParseAddr("2001:db8::1"), netip.MustParseAddr("2001:db8::2"), 0xabcde, 0xb8,
+		true}, h)
 
 	copy(b[20:], headerBytes(t, ipv4Header))
 	b[30], b[31] = 0xb5, 0xf1 // the checksum

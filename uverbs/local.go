@@ -93,17 +93,20 @@ func (l Local) check(pd *PD, needs Access) error {
 	}
 	switch owner := r.pd.Load(); {
 	case r == outsideParent:
-		return faultf(ErrOutOfRange, "%d bytes at offset %d lie outside the section they were taken from", l.length, l.offset)
+		return faultf(ErrOutOfRange, "%d bytes at offset %d lie outside the section they were taken from", l.length,
+			l.offset)
 	case !within(l.offset, l.length, r.size):
 		return faultf(ErrOutOfRange, "%d bytes at offset %d lie outside an MR of %d bytes", l.length, l.offset, r.size)
 	case owner == nil:
-		return faultf(ErrClosed, "the buffer's MR %#x is closed, or was re-registered after the section was taken", r.lkey)
+		return faultf(ErrClosed, "the buffer's MR %#x is closed, or was re-registered after the section was taken",
+			r.lkey)
 	case owner != pd:
 		return foreign(fmt.Sprintf("the buffer's MR %#x", r.lkey), owner, pd)
 	case needs&^r.access == accessHost:
 		return faultf(ErrInvalid, "the buffer's MR %#x is not host memory, which a QP with ScatterToCQE needs", r.lkey)
 	case r.access&needs != needs:
-		return faultf(ErrInvalid, "the buffer's MR %#x was registered without Access%s", r.lkey, needs&^r.access&^accessHost)
+		return faultf(ErrInvalid, "the buffer's MR %#x was registered without Access%s", r.lkey,
+			needs&^r.access&^accessHost)
 	}
 	return nil
 }
@@ -120,7 +123,8 @@ func gather(scratch []driver.SGE, field string, bufs []Local, pd *PD, needs Acce
 			continue
 		}
 		if len(list) == cap(list) {
-			return nil, 0, faultf(ErrInvalid, "the request has %d buffers, and the limit (%s) is %d", len(bufs), field, cap(list))
+			return nil, 0, faultf(ErrInvalid, "the request has %d buffers, and the limit (%s) is %d", len(bufs), field,
+				cap(list))
 		}
 		list = append(list, l.sge())
 		total += l.length

@@ -59,7 +59,8 @@ func (qp *QP) change(op string, resets bool, f func() error) error {
 
 func (qp *QP) initialize(pkeyIndex int) error {
 	c := &qp.config
-	return qp.advance(&QPAttr{State: Set(StateInit), Port: Set(c.Port), PKeyIndex: Set(pkeyIndex), QKey: c.QKey, Access: c.Access}, 0)
+	return qp.advance(&QPAttr{State: Set(StateInit), Port: Set(c.Port), PKeyIndex: Set(pkeyIndex), QKey: c.QKey,
+		Access: c.Access}, 0)
 }
 
 // modify makes one transition, from whatever state the QP is in.
@@ -103,7 +104,8 @@ func (qp *QP) move(from QPState, attr *QPAttr, k driver.QPAttr) error {
 	}
 	if err := qp.transition(&k); err != nil {
 		if from == StateSQD && errors.Is(err, syscall.EINVAL) {
-			return explainf(ErrState, err, "the send queue may still be draining; pause it with NotifyDrained, and wait for EventQPSendDrained")
+			return explainf(ErrState, err,
+				"the send queue may still be draining; pause it with NotifyDrained, and wait for EventQPSendDrained")
 		}
 		return explainModify(err, attr, source)
 	}
@@ -238,7 +240,8 @@ func (qp *QP) Query() (attr QPAttr, err error) {
 	err = qp.change("query", false, func() error {
 		steps, state := transports[qp.config.Type].steps, qp.knownState()
 		mask := driver.MaskState
-		for reached, step := range map[QPState]step{StateInit: steps.toInit, StateRTR: steps.toRTR, StateRTS: steps.toRTS} {
+		for reached, step := range map[QPState]step{StateInit: steps.toInit, StateRTR: steps.toRTR,
+			StateRTS: steps.toRTS} {
 			if state >= reached {
 				mask |= step.needs
 			}
@@ -294,7 +297,8 @@ func (qp *QP) collect(cs *[]Completion) (done bool, err error) {
 		return false, err
 	}
 	// The event follows the last completion, so it is read before the CQs.
-	done = qp.config.SRQ == nil || state == StateReset || qp.lastReceive.Load() || !qp.object.dev.traits.LastReceiveEvent
+	done = qp.config.SRQ == nil || state == StateReset || qp.lastReceive.Load() ||
+		!qp.object.dev.traits.LastReceiveEvent
 	defer qp.lockCQs()()
 	*cs = append(*cs, qp.takeCompletions()...)
 	for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {

@@ -225,7 +225,8 @@ func (mr *MR) reregister(change MRChange) error {
 	defer mr.mu.Unlock()
 	d, old := mr.object.dev, mr.current.Load()
 	access := change.Access.Or(old.access &^ accessHost)
-	if err := cmp.Or(d.require(FeatureReregister), d.checkAccess(access, accessOfMR), change.check(old, mr.mapping != nil)); err != nil {
+	if err := cmp.Or(d.require(FeatureReregister), d.checkAccess(access, accessOfMR),
+		change.check(old, mr.mapping != nil)); err != nil {
 		return err
 	}
 	pd, buf := cmp.Or(change.PD, old.pd.Load()), old.bytes
@@ -240,7 +241,8 @@ func (mr *MR) reregister(change MRChange) error {
 	}
 	err := mr.handle.Reregister(change.parts(), spec)
 	if errors.Is(err, syscall.EACCES) {
-		return explainf(ErrNotSupported, err, "the memory was pinned read-only, and cannot gain a right to write; register it anew")
+		return explainf(ErrNotSupported, err,
+			"the memory was pinned read-only, and cannot gain a right to write; register it anew")
 	}
 	if err != nil {
 		return d.explainRegister(err, spec)

@@ -41,7 +41,8 @@ type MW struct {
 func (pd *PD) AllocMW(kind MWType) (*MW, error) {
 	d := pd.object.dev
 	return produce(d, "allocate MW", func() (*MW, error) {
-		if err := cmp.Or(d.require(FeatureWindows), inRange("the MWType", int(kind), int(MWType1), int(MWType2))); err != nil {
+		if err := cmp.Or(d.require(FeatureWindows),
+			inRange("the MWType", int(kind), int(MWType1), int(MWType2))); err != nil {
 			return nil, err
 		}
 		made, err := d.provider.AllocMW(pd.handle, driver.MWType(kind))
@@ -93,7 +94,8 @@ func (b Batch) Bind(id uint64, mw *MW, section Local, access Access, flags Flags
 	// The low byte of a key is the owner's to choose.
 	const tag = 0xff
 	old := mw.key.Load()
-	r.Bind = driver.BindSpec{Type: driver.MWType(mw.kind), OldKey: old, NewKey: old&^tag | (old+1)&tag, Access: driver.Access(access)}
+	r.Bind = driver.BindSpec{Type: driver.MWType(mw.kind), OldKey: old, NewKey: old&^tag | (old+1)&tag,
+		Access: driver.Access(access)}
 	if section.length > 0 {
 		sge := section.sge()
 		r.Bind.Addr, r.Bind.Len, r.Bind.LocalKey = sge.Addr, uint64(section.length), sge.Key

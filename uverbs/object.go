@@ -172,7 +172,8 @@ func produce[T any](d *Device, op string, f func() (T, error), objects ...*objec
 	return result, nil
 }
 
-var errZeroObject = faultf(ErrInvalid, "an argument is a zero value, where an object that was made from a Device is needed")
+var errZeroObject = faultf(ErrInvalid,
+	"an argument is a zero value, where an object that was made from a Device is needed")
 
 func (o *object) closedFault() error {
 	if o.dev == nil {

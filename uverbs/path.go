@@ -50,7 +50,8 @@ func (d *Device) resolve(p Path, own sourceWish) (path driver.Path, source GID, 
 	); err != nil {
 		return path, source, err
 	}
-	path = driver.Path{Port: uint8(p.Port), LID: p.LID, SL: p.ServiceLevel, PathBits: p.PathBits, StaticRate: p.StaticRate}
+	path = driver.Path{Port: uint8(p.Port), LID: p.LID, SL: p.ServiceLevel, PathBits: p.PathBits,
+		StaticRate: p.StaticRate}
 	if p.GID.IsValid() {
 		if p.namesSource() {
 			own = sourceWish{addr: p.Source, index: p.GIDIndex}
@@ -78,7 +79,8 @@ func (d *Device) resolve(p Path, own sourceWish) (path driver.Path, source GID, 
 	case p.GID.IsValid() && (link.globalOnly || p.asksForHeader() || !sameSubnet(p.GID, source.Addr)):
 		path.Global, path.GID = true, p.GID.As16()
 		path.SourceIndex, path.SourceType = uint8(source.Index), driver.GIDType(source.Type)
-		path.FlowLabel, path.TrafficClass, path.HopLimit = p.FlowLabel, p.TrafficClass, cmp.Or(p.HopLimit, defaultHopLimit)
+		path.FlowLabel, path.TrafficClass, path.HopLimit = p.FlowLabel, p.TrafficClass, cmp.Or(p.HopLimit,
+			defaultHopLimit)
 	}
 	return path, source, err
 }
@@ -106,9 +108,11 @@ func pathOf(k driver.Path) Path {
 
 // explainPath words the kernel's failure to find the next hop to a peer.
 func explainPath(err error, source GID, peer netip.Addr) error {
-	for _, errno := range []syscall.Errno{syscall.ETIMEDOUT, syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.ENODEV, syscall.ENXIO} {
+	for _, errno := range []syscall.Errno{syscall.ETIMEDOUT, syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.ENODEV,
+		syscall.ENXIO} {
 		if errors.Is(err, errno) && peer.IsValid() {
-			return explainf(ErrUnreachable, err, "%s cannot be reached from %s (port %d, GID index %d); check the address, and that ping works between the two",
+			return explainf(ErrUnreachable, err, "%s cannot be reached from %s (port %d, GID index %d); check the "+
+				"address, and that ping works between the two",
 				peer, source.Addr, source.Port, source.Index)
 		}
 	}

@@ -79,14 +79,17 @@ func (d *Device) choosePKey(port Port, key PKey, index int) (int, PKey, error) {
 		index, _ = d.defaultPKey(port)
 		return index, 0, nil
 	}
-	found, foundKey, err := d.findPKey(port, func(i int, k PKey) bool { return (index == 0 || i == index) && (key == 0 || k == key) })
+	found, foundKey, err := d.findPKey(port, func(i int, k PKey) bool {
+		return (index == 0 || i == index) && (key == 0 || k == key)
+	})
 	switch {
 	case key == 0: // The index is enough, also without /sys.
 		return index, foundKey, nil
 	case err == nil && found < 0 && index != 0:
 		err = faultf(ErrInvalid, "port %d does not have the P_Key %#x at PKeyIndex %d", port.Number, uint16(key), index)
 	case err == nil && found < 0:
-		err = faultf(ErrUnreachable, "port %d does not have the P_Key %#x; ask the subnet manager's operator for it", port.Number, uint16(key))
+		err = faultf(ErrUnreachable, "port %d does not have the P_Key %#x; ask the subnet manager's operator for it",
+			port.Number, uint16(key))
 	}
 	return found, key, err
 }

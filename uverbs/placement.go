@@ -38,13 +38,15 @@ func (c MRConfig) memory(host driver.HostMemory) (buf, mapping []byte, err error
 	case placed && c.FreshIOVA:
 		return nil, nil, faultf(ErrInvalid, "FreshIOVA excludes IOVA")
 	case iova+uint64(max(c.Size, len(c.Buffer), 1)-1) < iova:
-		return nil, nil, faultf(ErrOutOfRange, "%d bytes at IOVA %#x do not fit the address space", max(c.Size, len(c.Buffer)), iova)
+		return nil, nil, faultf(ErrOutOfRange, "%d bytes at IOVA %#x do not fit the address space",
+			max(c.Size, len(c.Buffer)), iova)
 	case c.Buffer == nil:
 		return allocate(host, c.Size, lead, placed, c.Placement)
 	case c.Size != 0 || c.Placement != OnHeap:
 		return nil, nil, faultf(ErrInvalid, "Buffer excludes Size and Placement")
 	case placed && lead != pageOffset(c.Buffer):
-		return nil, nil, faultf(ErrInvalid, "IOVA %#x is %d bytes into its page and the buffer %d; they must agree", iova, lead, pageOffset(c.Buffer))
+		return nil, nil, faultf(ErrInvalid, "IOVA %#x is %d bytes into its page and the buffer %d; they must agree",
+			iova, lead, pageOffset(c.Buffer))
 	}
 	return c.Buffer, nil, nil
 }
@@ -67,7 +69,8 @@ func allocate(host driver.HostMemory, size, lead int, placed bool, where Placeme
 		err = faultf(ErrInvalid, "Placement %d is unknown", where)
 	}
 	if where == OffHeap && errors.Is(err, syscall.ENOMEM) {
-		err = explainf(ErrExhausted, syscall.ENOMEM, "%d bytes cannot be mapped; see `ulimit -v`, vm.max_map_count and the free memory", size)
+		err = explainf(ErrExhausted, syscall.ENOMEM,
+			"%d bytes cannot be mapped; see `ulimit -v`, vm.max_map_count and the free memory", size)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -114,7 +117,8 @@ func mapHuge(host driver.HostMemory, size int) ([]byte, error) {
 	}
 	mapping, err := host.MapHuge(roundUp(size, page))
 	if errors.Is(err, syscall.ENOMEM) {
-		return nil, faultf(err, "the kernel's pool lacks %d free huge pages of %d KiB; raise the sysctl vm.nr_hugepages", roundUp(size, page)/page, page>>10)
+		return nil, faultf(err, "the kernel's pool lacks %d free huge pages of %d KiB; raise the sysctl "+
+			"vm.nr_hugepages", roundUp(size, page)/page, page>>10)
 	}
 	return mapping, err
 }
@@ -123,11 +127,13 @@ func mapHuge(host driver.HostMemory, size int) ([]byte, error) {
 func (d *Device) explainRegister(err error, spec driver.MRSpec) error {
 	switch {
 	case errors.Is(err, syscall.EFAULT) && Access(spec.Access)&AccessLocalWrite != 0:
-		return explainf(ErrInvalid, err, "the memory is not all mapped and writable, or is a shared mapping of a file on disk; register read-only memory without any write access")
+		return explainf(ErrInvalid, err, "the memory is not all mapped and writable, or is a shared mapping of a "+
+			"file on disk; register read-only memory without any write access")
 	case errors.Is(err, syscall.EFAULT):
 		return explainf(ErrInvalid, err, "the memory is not all mapped and readable")
 	case errors.Is(err, syscall.EINVAL) && Access(spec.Access)&AccessFlushPersistent != 0:
-		return explainf(ErrInvalid, err, "AccessFlushPersistent needs persistent memory, such as a mapping of a DAX device")
+		return explainf(ErrInvalid, err,
+			"AccessFlushPersistent needs persistent memory, such as a mapping of a DAX device")
 	case spec.Length > d.attr.MaxMRSize:
 		return explainf(ErrInvalid, err, "the memory has %d bytes, and the limit is %d", spec.Length, d.attr.MaxMRSize)
 	}
@@ -148,7 +154,8 @@ func (d *Device) explainOrdering(err error, spec driver.MRSpec) error {
 		return err
 	}
 	return errors.Join(trial.Destroy(), explainf(ErrNotSupported, err,
-		"the device takes this memory only with AccessRelaxedOrdering; add that, unless a peer watches the memory for the end of a write"))
+		"the device takes this memory only with AccessRelaxedOrdering; add that, unless a peer watches the memory "+
+			"for the end of a write"))
 }
 
 // explainMemlock blames the limit on locked memory for err, if pinning so many
@@ -168,6 +175,8 @@ func (d *Device) explainMemlock(err error, asked, slack uint64) error {
 	if !limited {
 		return err
 	}
-	return explainf(ErrMemlock, err, "%d bytes asked and %d pinned already %s the memlock limit of %d (whole pages count); "+
-		"raise it with `ulimit -l`, LimitMEMLOCK= under systemd or `--ulimit memlock=-1` in Docker, or grant CAP_IPC_LOCK", asked, pinned, verdict, limit)
+	return explainf(ErrMemlock, err,
+		"%d bytes asked and %d pinned already %s the memlock limit of %d (whole pages count); "+
+			"raise it with `ulimit -l`, LimitMEMLOCK= under systemd or `--ulimit memlock=-1` in Docker, or grant "+
+			"CAP_IPC_LOCK", asked, pinned, verdict, limit)
 }

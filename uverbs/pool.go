@@ -36,11 +36,13 @@ func NewPool(mr *MR, size int) (*Pool, error) {
 		return nil, failure("create", subject("pool"), faultf(ErrInvalid, "the MR is nil or a zero value"))
 	}
 	total := mr.Len()
-	if err := mr.object.do("create pool", func() error { return inRange("the buffer size", size, total/math.MaxInt32+1, total) }); err != nil {
+	if err := mr.object.do("create pool",
+		func() error { return inRange("the buffer size", size, total/math.MaxInt32+1, total) }); err != nil {
 		return nil, err
 	}
 	count := total / size
-	p := &Pool{mr: mr, size: size, freed: make(chan struct{}, 1), free: make([]int32, count), uses: make([]uint32, count)}
+	p := &Pool{mr: mr, size: size, freed: make(chan struct{}, 1), free: make([]int32, count),
+		uses: make([]uint32, count)}
 	for i := range p.free {
 		p.free[i] = int32(count - 1 - i)
 	}

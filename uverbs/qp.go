@@ -45,7 +45,8 @@ type QP struct {
 func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	d := pd.object.dev
 	if cfg.Type == XRCRecv {
-		return nil, failure("create QP", d, cmp.Or(d.require(FeatureXRC), faultf(ErrInvalid, "an XRCRecv QP is made by XRCDomain.CreateQP")))
+		return nil, failure("create QP", d,
+			cmp.Or(d.require(FeatureXRC), faultf(ErrInvalid, "an XRCRecv QP is made by XRCDomain.CreateQP")))
 	}
 	return d.createQP(cfg, pd, nil)
 }
@@ -132,7 +133,8 @@ func (qp *QP) create(spec driver.QPSpec) (err error) {
 	qp.handle, err = d.provider.CreateQP(spec)
 	switch {
 	case errors.Is(err, syscall.EPERM) && qp.config.Type == RawPacket:
-		return explainf(err, err, "a RawPacket QP needs the capability CAP_NET_RAW; run as root or grant it with `setcap cap_net_raw+ep`")
+		return explainf(err, err,
+			"a RawPacket QP needs the capability CAP_NET_RAW; run as root or grant it with `setcap cap_net_raw+ep`")
 	case err != nil:
 		return d.explainCreate(d.explainRings(err, qp.config.SendDepth+qp.config.RecvDepth), rankQP)
 	}
@@ -214,7 +216,8 @@ func (qp *QP) handleEvent(kind EventType) {
 		qp.blame(byDevice, fmt.Errorf("the device moved it to the error state: %s", kind))
 		qp.handle.Failed()
 		for _, cq := range distinctCQs(qp.config.SendCQ, qp.config.RecvCQ) {
-			cq.waiters.raiseAlarm(qp, failure("wait", qp, faultf(ErrQPFailed, "the device moved it to the error state: %s", kind)))
+			cq.waiters.raiseAlarm(qp,
+				failure("wait", qp, faultf(ErrQPFailed, "the device moved it to the error state: %s", kind)))
 		}
 	default:
 	}

@@ -58,7 +58,8 @@ type encoder struct {
 }
 
 // number stores a field that is present, if it lies between zero and most.
-func number[From ~int | ~uint32, To ~uint8 | ~uint16 | ~uint32](e *encoder, bit driver.QPMask, from Optional[From], to *To, most int) {
+func number[From ~int | ~uint32, To ~uint8 | ~uint16 | ~uint32](e *encoder, bit driver.QPMask, from Optional[From],
+	to *To, most int) {
 	if from.present {
 		e.attr.Mask |= bit
 		e.err = cmp.Or(e.err, inRange(maskNames[bit], int(from.value), 0, most))
@@ -67,14 +68,16 @@ func number[From ~int | ~uint32, To ~uint8 | ~uint16 | ~uint32](e *encoder, bit 
 }
 
 // timer stores a duration that is present, if it has a code.
-func timer[Code any](e *encoder, bit driver.QPMask, from Optional[time.Duration], to *Code, encode func(time.Duration) (Code, bool), longest time.Duration) {
+func timer[Code any](e *encoder, bit driver.QPMask, from Optional[time.Duration], to *Code,
+	encode func(time.Duration) (Code, bool), longest time.Duration) {
 	if !from.present {
 		return
 	}
 	e.attr.Mask |= bit
 	var ok bool
 	if *to, ok = encode(from.value); !ok {
-		e.err = cmp.Or(e.err, faultf(ErrInvalid, "%s is %s, and must be from 0 to %s", maskNames[bit], from.value, longest))
+		e.err = cmp.Or(e.err, faultf(ErrInvalid, "%s is %s, and must be from 0 to %s", maskNames[bit], from.value,
+			longest))
 	}
 }
 

@@ -104,7 +104,8 @@ func (d *Device) settle(c *QPConfig) (Port, error) {
 	}
 	if err := d.require(transports[c.Type].feature); err != nil {
 		if d.links[0].rawOnly {
-			err = faultf(err, "%v, because RoCE is off on it; see its devlink parameter enable_roce, and its eswitch mode", err)
+			err = faultf(err, "%v, because RoCE is off on it; see its devlink parameter enable_roce, and its "+
+				"eswitch mode", err)
 		}
 		return Port{}, err
 	}
@@ -218,7 +219,8 @@ func (d *Device) settlePort(c *QPConfig) (Port, error) {
 		return port, err
 	}
 	if c.Type == RawPacket && port.LinkLayer != LinkEthernet {
-		return port, faultf(ErrNotSupported, "the feature RawPacket needs Ethernet, and port %d is %s", port.Number, port.LinkLayer)
+		return port, faultf(ErrNotSupported, "the feature RawPacket needs Ethernet, and port %d is %s", port.Number,
+			port.LinkLayer)
 	}
 	if c.MTU == 0 {
 		c.MTU = port.MTU
@@ -235,7 +237,8 @@ func encodeMTU(bytes int, port Port) (ibta.MTUCode, error) {
 	case !ok:
 		return 0, faultf(ErrInvalid, "the MTU is %d, and must be 256, 512, 1024, 2048 or 4096", bytes)
 	case bytes > port.MTU:
-		return 0, faultf(ErrInvalid, "the MTU is %d, above the active MTU of port %d, which is %d; on Ethernet, raise the interface's MTU", bytes, port.Number, port.MTU)
+		return 0, faultf(ErrInvalid, "the MTU is %d, above the active MTU of port %d, which is %d; on Ethernet, "+
+			"raise the interface's MTU", bytes, port.Number, port.MTU)
 	}
 	return code, nil
 }

@@ -60,9 +60,11 @@ func (r Remote) target() driver.Target { return driver.Target{Addr: r.addr, Key:
 func (r Remote) check(bytes int) error {
 	switch {
 	case r.length == ofClosedMR:
-		return faultf(ErrClosed, "the remote descriptor was taken from an MR that was closed, or from a section older than its re-registration")
+		return faultf(ErrClosed, "the remote descriptor was taken from an MR that was closed, or from a section "+
+			"older than its re-registration")
 	case r.length < 0:
-		return faultf(ErrOutOfRange, "the remote section at address %#x lies outside the memory it was taken from", r.addr)
+		return faultf(ErrOutOfRange, "the remote section at address %#x lies outside the memory it was taken from",
+			r.addr)
 	case bytes > r.length:
 		return faultf(ErrOutOfRange, "the request has %d bytes, and the remote section %d", bytes, r.length)
 	}

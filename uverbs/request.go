@@ -57,9 +57,11 @@ func (s *sender) whyNot(op driver.Op, flags Flags) error {
 	case state >= StateRTS && transports[kind].addressed:
 		return faultf(ErrInvalid, "it has no destination; on a QP of type %s, call To first in each batch", kind)
 	case transports[kind].peer.present:
-		return faultf(ErrState, "the QP was not ready to send when the batch began (it is in %s); call Connect first", state)
+		return faultf(ErrState, "the QP was not ready to send when the batch began (it is in %s); call Connect first",
+			state)
 	default:
-		return faultf(ErrState, "the QP was not ready to send when the batch began (it is in %s); call Activate first", state)
+		return faultf(ErrState, "the QP was not ready to send when the batch began (it is in %s); call Activate first",
+			state)
 	}
 }
 
@@ -123,7 +125,8 @@ func (s *sender) checkLength(op driver.Op, total int, remote Remote) error {
 		return remote.check(total)
 	case op == driver.OpSendTSO:
 		return faultf(ErrInvalid, "the payload has %d bytes, and the limit (MaxTSO) is %d", total, most)
-	case opsSend.has(op) && transports[s.qp.config.Type].addressed && !transports[s.qp.config.Type].ops.has(driver.OpFetchAdd):
+	case opsSend.has(op) && transports[s.qp.config.Type].addressed &&
+		!transports[s.qp.config.Type].ops.has(driver.OpFetchAdd):
 		return faultf(ErrInvalid, "the datagram has %d bytes, and the limit (the MTU) is %d", total, most)
 	case opsSend.has(op):
 		return faultf(ErrInvalid, "the message has %d bytes, and the limit (MaxMessageSize) is %d", total, most)
@@ -166,7 +169,8 @@ func (b Batch) inlined(id uint64, op driver.Op, flags Flags, remote Remote, imm 
 		total += len(p)
 	}
 	if most := s.qp.config.MaxInline; total > most {
-		s.refuse(op, id, faultf(ErrInvalid, "the request has %d inline bytes, and the limit (QPConfig.MaxInline) is %d", total, most))
+		s.refuse(op, id, faultf(ErrInvalid, "the request has %d inline bytes, and the limit (QPConfig.MaxInline) is %d",
+			total, most))
 		return
 	}
 	r.Inline = s.bytes[:0]
@@ -207,7 +211,8 @@ func (s *sender) checkTSO(header, mss int) error {
 		return faultf(ErrInvalid, "the header has %d bytes, and the limit (QPConfig.MaxTSOHeader) is %d", header, most)
 	}
 	const shortestHeader = 14 + 20 + 20 // Ethernet, IPv4, TCP
-	return cmp.Or(inRange("the header's length", header, shortestHeader, most), inRange("the MSS", mss, 1, math.MaxUint16))
+	return cmp.Or(inRange("the header's length", header, shortestHeader, most),
+		inRange("the MSS", mss, 1, math.MaxUint16))
 }
 
 // reaches reports whether a destination is plainly sound.

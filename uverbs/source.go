@@ -34,7 +34,8 @@ func (w sourceWish) filter(all []GID) ([]GID, error) {
 	}
 	first := admitted[0]
 	if admitted = slices.DeleteFunc(admitted, func(g GID) bool { return g.Index > math.MaxUint8 }); len(admitted) == 0 {
-		return nil, faultf(ErrNotSupported, "the address %s has GID index %d, and the kernel sends only from the first 256", first.Addr, first.Index)
+		return nil, faultf(ErrNotSupported,
+			"the address %s has GID index %d, and the kernel sends only from the first 256", first.Addr, first.Index)
 	}
 	return admitted, nil
 }
@@ -90,7 +91,8 @@ func (d *Device) candidates(w sourceWish, all []GID) ([]GID, error) {
 		return w.filter(all)
 	}
 	return nil, cmp.Or(err, faultf(ErrUnreachable,
-		"this network namespace has no address of the device that %s; its addresses belong to interfaces of other namespaces, "+
+		"this network namespace has no address of the device that %s; its addresses belong to interfaces of other "+
+			"namespaces, "+
 			"so give the container a macvlan, an ipvlan or a virtual function of it, or the host's network", w))
 }
 

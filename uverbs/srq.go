@@ -72,7 +72,8 @@ func (d *Device) settleSRQ(c *SRQConfig) error {
 
 func (srq *SRQ) create(pd *PD, c *SRQConfig) (err error) {
 	d := srq.object.dev
-	spec := driver.SRQSpec{PD: pd.handle, Depth: c.Depth, MaxSGE: c.MaxSGE, Cookie: srq.object.cookie, Lock: &srq.receiver.lock}
+	spec := driver.SRQSpec{PD: pd.handle, Depth: c.Depth, MaxSGE: c.MaxSGE, Cookie: srq.object.cookie,
+		Lock: &srq.receiver.lock}
 	if c.CQ != nil {
 		spec.CQ, spec.XRCD = c.CQ.ring, c.Domain.handle
 	}

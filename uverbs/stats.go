@@ -36,7 +36,8 @@ func statsOf(q driver.Counter, depth int, failed *atomic.Uint64) QueueStats {
 
 // String puts the statistics in one line.
 func (s QueueStats) String() string {
-	return fmt.Sprintf("%d of %d outstanding, %d posted, %d completed, %d failed", s.Outstanding, s.Depth, s.Posted, s.Completed, s.Failed)
+	return fmt.Sprintf("%d of %d outstanding, %d posted, %d completed, %d failed", s.Outstanding, s.Depth, s.Posted,
+		s.Completed, s.Failed)
 }
 
 // QPStats describe a QP at one moment.

@@ -34,24 +34,36 @@ const (
 )
 
 var statusWords = map[Status]struct{ name, cause string }{
-	StatusSuccess:                  {"success", ""},
-	StatusLocalLength:              {"local length error", "the message is larger than the receive buffer, or than the port allows"},
-	StatusLocalOperation:           {"local QP operation error", "the message did not fit the receive buffer, or the request's MR, AH or window was closed under it"},
-	StatusLocalProtection:          {"local protection error", "a buffer's MR was closed or changed while the request was outstanding"},
-	StatusLocalAccess:              {"local access error", "the peer's WriteImm named memory that it may not write"},
-	StatusFlushed:                  {"flushed", "the QP is in the error state; QP.Err has the cause, which is its first failed completion, an event, a call of Drain or Modify, or the end of its rdmacm connection"},
-	StatusBind:                     {"window bind error", "a window of type 2 was still bound, or its MR lacks the rights"},
-	StatusBadResponse:              {"bad response", "the peer answered with a packet that does not fit the request; when packets are lost or reordered, rxe can also end a read or an atomic without its data, be it this request or an unsignalled one before it"},
-	StatusRemoteInvalidRequest:     {"invalid request", "the peer's receive buffer is too small, its QP does not allow the operation or so many reads at once, or the two MTUs differ"},
-	StatusRemoteInvalidDestination: {"invalid destination", "the peer has no QP of that number and key, or no address handle for this device"},
-	StatusRemoteAccess:             {"remote access error", "the remote key is wrong or revoked, the range is outside the peer's memory, or that memory lacks the right"},
-	StatusRemoteOperation:          {"remote operation error", "the peer could not finish the request; its receive buffer is too small or no longer registered"},
-	StatusRemoteAborted:            {"aborted by the peer", "the peer's QP was closed or reset during the request"},
-	StatusRetriesExceeded:          {"retries exceeded", "the peer does not answer: it is gone, not yet connected or in the error state, or the address, QP number, PSN or MTU is wrong"},
-	StatusRNRRetriesExceeded:       {"receiver not ready", "the peer posted no receive in time"},
-	StatusResponseTimeout:          {"response timeout", "the peer does not answer"},
-	StatusFatal:                    {"fatal error", "the device has failed"},
-	StatusGeneral:                  {"general error", "the device gave no reason; see the kernel's log"},
+	StatusSuccess: {"success", ""},
+	StatusLocalLength: {"local length error",
+		"the message is larger than the receive buffer, or than the port allows"},
+	StatusLocalOperation: {"local QP operation error",
+		"the message did not fit the receive buffer, or the request's MR, AH or window was closed under it"},
+	StatusLocalProtection: {"local protection error",
+		"a buffer's MR was closed or changed while the request was outstanding"},
+	StatusLocalAccess: {"local access error", "the peer's WriteImm named memory that it may not write"},
+	StatusFlushed: {"flushed", "the QP is in the error state; QP.Err has the cause, which is its " +
+		"first failed completion, an event, a call of Drain or Modify, or the end of its rdmacm connection"},
+	StatusBind: {"window bind error",
+		"a window of type 2 was still bound, or its MR lacks the rights"},
+	StatusBadResponse: {"bad response", "the peer answered with a packet that does not fit the " +
+		"request; when packets are lost or reordered, rxe can also end a read or an atomic without its data, be it " +
+		"this request or an unsignalled one before it"},
+	StatusRemoteInvalidRequest: {"invalid request", "the peer's receive buffer is too small, its QP does not " +
+		"allow the operation or so many reads at once, or the two MTUs differ"},
+	StatusRemoteInvalidDestination: {"invalid destination",
+		"the peer has no QP of that number and key, or no address handle for this device"},
+	StatusRemoteAccess: {"remote access error",
+		"the remote key is wrong or revoked, the range is outside the peer's memory, or that memory lacks the right"},
+	StatusRemoteOperation: {"remote operation error",
+		"the peer could not finish the request; its receive buffer is too small or no longer registered"},
+	StatusRemoteAborted: {"aborted by the peer", "the peer's QP was closed or reset during the request"},
+	StatusRetriesExceeded: {"retries exceeded", "the peer does not answer: it is gone, not yet connected " +
+		"or in the error state, or the address, QP number, PSN or MTU is wrong"},
+	StatusRNRRetriesExceeded: {"receiver not ready", "the peer posted no receive in time"},
+	StatusResponseTimeout:    {"response timeout", "the peer does not answer"},
+	StatusFatal:              {"fatal error", "the device has failed"},
+	StatusGeneral:            {"general error", "the device gave no reason; see the kernel's log"},
 }
 
 // String returns the status in a few words.
@@ -81,7 +93,8 @@ type CompletionError struct {
 }
 
 func completionErrorOf(c *driver.Completion) *CompletionError {
-	return &CompletionError{ID: c.ID, Op: Op(c.Op), QP: c.QP, Status: Status(c.Status), VendorCode: c.Vendor, driver: c.Driver}
+	return &CompletionError{ID: c.ID, Op: Op(c.Op), QP: c.QP, Status: Status(c.Status), VendorCode: c.Vendor,
+		driver: c.Driver}
 }
 
 func (e *CompletionError) Error() string {

@@ -56,7 +56,8 @@ func (h Host) nearest(from driver.Location) (near []DeviceInfo, err error) {
 	var distances map[int]int
 	if from.HasNUMANode {
 		if distances, err = h.system().Distances(from.NUMANode); err != nil {
-			return nil, explainf(ErrInvalid, err, "the machine has no NUMA node %d, or /sys does not show it", from.NUMANode)
+			return nil, explainf(ErrInvalid, err, "the machine has no NUMA node %d, or /sys does not show it",
+				from.NUMANode)
 		}
 	}
 	nodes, err := h.system().Nodes()

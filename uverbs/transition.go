@@ -147,10 +147,12 @@ func checkTransition(kind QPType, from, to QPState, given driver.QPMask) error {
 		return faultf(ErrState, "a QP of type %s cannot go from %s to %s", kind, from, to)
 	}
 	if missing := step.needs &^ given; missing != 0 {
-		return faultf(ErrInvalid, "going from %s to %s on %s also needs %s", from, to, kind, joinBits(missing, maskNames))
+		return faultf(ErrInvalid, "going from %s to %s on %s also needs %s", from, to, kind,
+			joinBits(missing, maskNames))
 	}
 	if extra := given &^ (step.needs | step.allows | driver.MaskState); extra != 0 {
-		return faultf(ErrInvalid, "going from %s to %s on %s does not take %s", from, to, kind, joinBits(extra, maskNames))
+		return faultf(ErrInvalid, "going from %s to %s on %s does not take %s", from, to, kind,
+			joinBits(extra, maskNames))
 	}
 	return nil
 }

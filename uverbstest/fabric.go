@@ -94,7 +94,8 @@ func (f *Fabric) end() {
 	}
 	f.net.Close()
 	if f.tb.Failed() {
-		f.tb.Logf("uverbstest: the seed was %d; to repeat its choices, set %s=%[1]d or Config.Seed", f.Seed(), seedVariable)
+		f.tb.Logf("uverbstest: the seed was %d; to repeat its choices, set %s=%[1]d or Config.Seed", f.Seed(),
+			seedVariable)
 	}
 }
 

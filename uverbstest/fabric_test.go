@@ -26,14 +26,15 @@ func TestPostOnlyQueues(t *testing.T) {
 
 func TestSeedDecidesTheOrderOfSRD(t *testing.T) {
 	order := func(seed uint64) (ids []uint64) {
-		inBubble(t, uverbstest.Config{Model: uverbstest.EFA, Seed: seed}, func(_ *testing.T, _ *uverbstest.Fabric, x, y *end) {
-			for i := range slots {
-				x.write(y, i)
-			}
-			for range slots {
-				ids = append(ids, x.next().ID())
-			}
-		})
+		inBubble(t, uverbstest.Config{Model: uverbstest.EFA, Seed: seed},
+			func(_ *testing.T, _ *uverbstest.Fabric, x, y *end) {
+				for i := range slots {
+					x.write(y, i)
+				}
+				for range slots {
+					ids = append(ids, x.next().ID())
+				}
+			})
 		return ids
 	}
 	assert.False(t, slices.IsSorted(order(1)))
@@ -49,7 +50,8 @@ func TestLeaksAreNamedWithTheSeed(t *testing.T) {
 		})
 	}
 	assert.Empty(t, leak(uverbstest.Config{}))
-	assert.Regexp(t, `(?s)a PD of sim0, from .*fabric_test.go:\d+.*seed was 42`, leak(uverbstest.Config{Seed: 42, FailOnLeaks: true}))
+	assert.Regexp(t, `(?s)a PD of sim0, from .*fabric_test.go:\d+.*seed was 42`,
+		leak(uverbstest.Config{Seed: 42, FailOnLeaks: true}))
 
 	t.Setenv("UVERBSTEST_SEED", " 7\n")
 	assert.Contains(t, leak(uverbstest.Config{FailOnLeaks: true}), "UVERBSTEST_SEED=7 ")
@@ -67,14 +69,17 @@ func TestPairEndsWithItsTest(t *testing.T) {
 func TestBadArgumentsFailTheTest(t *testing.T) {
 	one := func(port uverbstest.Port) uverbstest.Device { return uverbstest.Device{Ports: []uverbstest.Port{port}} }
 	for want, misuse := range map[string]func(*uverbstest.Fabric){
-		"ParseAddr":         func(f *uverbstest.Fabric) { f.Host("server") },
-		"already has":       func(f *uverbstest.Fabric) { f.Host("10.0.0.1"); f.Host(" 10.0.0.1 ") },
-		"no port of the":    func(f *uverbstest.Fabric) { f.PortDown("10.0.0.1") },
-		"not one of this":   func(f *uverbstest.Fabric) { f.Restart(uverbs.Host{}) },
-		"it does nothing":   func(f *uverbstest.Fabric) { f.Inject(uverbstest.Fault{Nth: 1}) },
-		"from 0 to 1":       func(f *uverbstest.Fabric) { f.Inject(uverbstest.Fault{Drop: true, Chance: 2}) },
-		"needs an IP":       func(f *uverbstest.Fabric) { f.HostWith(one(uverbstest.Port{})) },
-		"the MTU is 1500, ": func(f *uverbstest.Fabric) { f.HostWith(one(uverbstest.Port{Addrs: []string{"::2"}, MTU: 1500})) },
+		"ParseAddr":       func(f *uverbstest.Fabric) { f.Host("server") },
+		"already has":     func(f *uverbstest.Fabric) { f.Host("10.0.0.1"); f.Host(" 10.0.0.1 ") },
+		"no port of the":  func(f *uverbstest.Fabric) { f.PortDown("10.0.0.1") },
+		"not one of this": func(f *uverbstest.Fabric) { f.Restart(uverbs.Host{}) },
+		"it does nothing": func(f *uverbstest.Fabric) { f.Inject(uverbstest.Fault{Nth: 1}) },
+		"from 0 to 1":     func(f *uverbstest.Fabric) { f.Inject(uverbstest.Fault{Drop: true, Chance: 2}) },
+		"needs an IP":     func(f *uverbstest.Fabric) { f.HostWith(one(uverbstest.Port{})) },
+		"the MTU is 1500, ": func(f *uverbstest.Fabric) {
+			f.HostWith(one(uverbstest.Port{Addrs: []string{"::2"},
+				MTU: 1500}))
+		},
 	} {
 		assert.Contains(t, record(t, func(tb testing.TB) { misuse(uverbstest.New(tb, uverbstest.Config{})) }), want)
 	}
@@ -117,8 +122,10 @@ func BenchmarkSmallWrites(b *testing.B) {
 					requests.Write(0, to, 0, from)
 				}
 				err := requests.Commit()
-				for left, n := batch, 0; left > 0 && err == nil; left -= n {
+				for left := batch; left > 0 && err == nil; {
+					var n int
 					n, err = x.cq.Wait(b.Context(), cs)
+					left -= n
 				}
 				if err = cmp.Or(err, cs[0].Err()); err != nil {
 					b.Fatal(err)

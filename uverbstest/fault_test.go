@@ -24,7 +24,8 @@ func TestChosenRequestFails(t *testing.T) {
 					x.set(i, 1)
 					x.write(y, i)
 				}
-				for _, want := range []uverbs.Status{uverbs.StatusSuccess, uverbs.StatusSuccess, fault.Status, uverbs.StatusFlushed} {
+				for _, want := range []uverbs.Status{uverbs.StatusSuccess, uverbs.StatusSuccess, fault.Status,
+					uverbs.StatusFlushed} {
 					assert.Equal(t, want, x.next().Status())
 				}
 				assert.Equal(t, []uint64{1, 1, 0, 0}, []uint64{y.word(0), y.word(1), y.word(2), y.word(3)})

@@ -55,7 +55,8 @@ uses every device, or those that -d lists with commas.`,
 			fs.Float64Var(&o.seconds, "D", 0, "run each measurement for so many `seconds`, in place of -n")
 			fs.IntVar(&o.plan.QPs, "q", 1, "the `number` of QPs")
 			fs.IntVar(&o.plan.Depth, "t", benchDepth, "the `depth`: requests in flight on each QP")
-			fs.IntVar(&o.plan.Batch, "l", 1, "the `number` of requests in a batch, with one doorbell and one completion")
+			fs.IntVar(&o.plan.Batch, "l", 1,
+				"the `number` of requests in a batch, with one doorbell and one completion")
 			fs.IntVar(&o.plan.Inline, "I", 0, "send messages up to this `size` inline")
 			fs.IntVar(&o.plan.MTU, "m", 0, "the path `MTU` (default: the smaller of the ports')")
 			fs.BoolVar(&o.json, "json", false, "print one line of JSON for each size")

@@ -114,7 +114,8 @@ func parseMixed(flags *flag.FlagSet, words []string) ([]string, error) {
 }
 
 func printOverview(w io.Writer, cmds []command) {
-	fmt.Fprint(w, "goverbs inspects, tests and measures RDMA devices.\n\nUsage: goverbs COMMAND [flags] [arguments]\n\nCommands:\n")
+	fmt.Fprint(w, "goverbs inspects, tests and measures RDMA devices.\n\nUsage: goverbs COMMAND [flags] "+
+		"[arguments]\n\nCommands:\n")
 	for _, c := range cmds {
 		fmt.Fprintf(w, "  %-10s%s\n", c.name, c.summary)
 	}
@@ -130,7 +131,8 @@ func (c command) printHelp(w io.Writer, flags *flag.FlagSet) {
 	if defaults.Len() > 0 {
 		usage += " [flags]"
 	}
-	fmt.Fprintf(w, "Usage: %s\n\n%s%s.\n", strings.TrimSpace(usage+" "+c.args), strings.ToUpper(c.summary[:1]), c.summary[1:])
+	fmt.Fprintf(w, "Usage: %s\n\n%s%s.\n", strings.TrimSpace(usage+" "+c.args), strings.ToUpper(c.summary[:1]),
+		c.summary[1:])
 	if c.about != "" {
 		fmt.Fprintf(w, "\n%s\n", strings.TrimSpace(c.about))
 	}

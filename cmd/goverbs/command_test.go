@@ -21,16 +21,17 @@ func runLine(ctx context.Context, cmds []command, line string) (status int, stdo
 }
 
 func echoCommand() command {
-	return command{name: "echo", args: "[word]", maxArgs: 1, summary: "repeat a word", setup: func(fs *flag.FlagSet) action {
-		n := fs.Int("n", 1, "how often")
-		return func(ctx context.Context, args []string, std streams) error {
-			if *n == 0 {
-				return errors.New("nothing to do")
+	return command{name: "echo", args: "[word]", maxArgs: 1, summary: "repeat a word",
+		setup: func(fs *flag.FlagSet) action {
+			n := fs.Int("n", 1, "how often")
+			return func(ctx context.Context, args []string, std streams) error {
+				if *n == 0 {
+					return errors.New("nothing to do")
+				}
+				fmt.Fprint(std.out, *n, args)
+				return ctx.Err()
 			}
-			fmt.Fprint(std.out, *n, args)
-			return ctx.Err()
-		}
-	}}
+		}}
 }
 
 func TestCommandLine(t *testing.T) {

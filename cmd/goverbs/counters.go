@@ -30,7 +30,8 @@ count four-byte words. With -json each reading is one line.`,
 		setup: func(fs *flag.FlagSet) action {
 			var o countersOptions
 			fs.StringVar(&o.device, "d", "", "show only this `device`")
-			fs.DurationVar(&o.interval, "interval", 0, "show rates over each such `period`, such as 1s, until interrupted")
+			fs.DurationVar(&o.interval, "interval", 0,
+				"show rates over each such `period`, such as 1s, until interrupted")
 			fs.IntVar(&o.count, "n", 0, "with -interval, stop after `count` readings")
 			fs.BoolVar(&o.all, "all", false, "with -interval, also show counters that stand still")
 			fs.BoolVar(&o.json, "json", false, "print JSON")

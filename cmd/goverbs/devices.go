@@ -52,7 +52,8 @@ func devicesCommand() command {
 		summary: "list RDMA devices with their ports and addresses",
 		about:   "A device that cannot be used is listed with the reason. The exit status is 1 if\nnone can.",
 		setup: func(fs *flag.FlagSet) action {
-			near := fs.String("near", "", "show only the devices nearest to a `place`: a NUMA node such as 1, or a PCI address such as 3b:00.0")
+			near := fs.String("near", "",
+				"show only the devices nearest to a `place`: a NUMA node such as 1, or a PCI address such as 3b:00.0")
 			asJSON := fs.Bool("json", false, "print JSON")
 			return func(_ context.Context, _ []string, std streams) error {
 				infos, err := devicesNear(*near)
@@ -61,7 +62,8 @@ func devicesCommand() command {
 				}
 				list := make([]deviceListing, len(infos))
 				for i, info := range infos {
-					list[i] = deviceListing{Name: info.Name, Provider: info.Provider, GUID: info.GUID.String(), Path: info.Path}
+					list[i] = deviceListing{Name: info.Name, Provider: info.Provider, GUID: info.GUID.String(),
+						Path: info.Path}
 					list[i].PCI, list[i].NUMANode = info.PCIAddress, info.NUMANode
 					if err := list[i].query(); err != nil {
 						list[i].Error = err.Error()
@@ -109,7 +111,8 @@ func (d *deviceListing) query() (err error) {
 		if err != nil {
 			return err
 		}
-		port := portListing{p.Number, p.State.String(), p.LinkLayer.String(), p.MTU, p.BitsPerSecond, p.LID, []gidListing{}}
+		port := portListing{p.Number, p.State.String(), p.LinkLayer.String(), p.MTU, p.BitsPerSecond, p.LID,
+			[]gidListing{}}
 		for _, g := range gids {
 			if g.Port == p.Number {
 				port.GIDs = append(port.GIDs, gidListing{g.Index, g.Addr, g.Type.String(), g.Netdev()})
@@ -138,7 +141,8 @@ func printDevices(w io.Writer, list []deviceListing) error {
 				fmt.Fprintf(table, "%s\t-\t-\t-\t-\t%s\n", port, place)
 			}
 			for _, g := range p.GIDs {
-				fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\n", port, g.Index, g.Address, g.Type, cmp.Or(g.Netdev, "-"), place)
+				fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\n", port, g.Index, g.Address, g.Type, cmp.Or(g.Netdev, "-"),
+					place)
 			}
 		}
 	}

@@ -35,8 +35,10 @@ func linkCommand() command {
 
 Both forms need CAP_NET_ADMIN on the host.`,
 		setup: func(fs *flag.FlagSet) action {
-			kind := fs.String("type", softwareTypes()[0], "add a device of this `kind`: "+strings.Join(softwareTypes(), " or "))
-			force := fs.Bool("force", false, "delete a device that is open; this waits for its users to close it, and no signal ends the wait")
+			kind := fs.String("type", softwareTypes()[0],
+				"add a device of this `kind`: "+strings.Join(softwareTypes(), " or "))
+			force := fs.Bool("force", false,
+				"delete a device that is open; this waits for its users to close it, and no signal ends the wait")
 			return func(_ context.Context, args []string, std streams) error {
 				switch {
 				case len(args) == 3 && args[0] == "add":
@@ -94,7 +96,8 @@ func deleteLink(name string, force bool, notices io.Writer) error {
 	// The kernel would wait for them in a sleep that no signal ends.
 	if pids := strings.Join(processesUsing(nodes[i].Path), ", "); pids != "" {
 		if !force {
-			return fmt.Errorf("delete %s: it is open in process %s; end that, or use -force and wait for it", name, pids)
+			return fmt.Errorf("delete %s: it is open in process %s; end that, or use -force and wait for it", name,
+				pids)
 		}
 		fmt.Fprintf(notices, "waiting for process %s to close %s; Ctrl-C cannot end this wait\n", pids, name)
 	}

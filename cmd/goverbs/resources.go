@@ -88,7 +88,8 @@ var (
 	}
 	qpStateNames = map[uint8]string{0: "RESET", 1: "INIT", 2: "RTR", 3: "RTS", 4: "SQD", 5: "SQE", 6: "ERR"}
 	cmStateNames = map[uint8]string{
-		0: "IDLE", 1: "ADDR_QUERY", 2: "ADDR_RESOLVED", 3: "ROUTE_QUERY", 4: "ROUTE_RESOLVED", 5: "CONNECT", 6: "DISCONNECT",
+		0: "IDLE", 1: "ADDR_QUERY", 2: "ADDR_RESOLVED", 3: "ROUTE_QUERY", 4: "ROUTE_RESOLVED", 5: "CONNECT",
+		6: "DISCONNECT",
 		7: "ADDR_BOUND", 8: "LISTEN", 9: "DEVICE_REMOVAL", 10: "DESTROYING",
 	}
 )
@@ -102,7 +103,8 @@ func processOf(thread int) int {
 }
 
 func describeResource(device string, r kernel.Resource) resourceListing {
-	l := resourceListing{Thread: r.Thread, Command: "[" + r.Module + "]", Device: device, Kind: r.Kind, Number: r.Number}
+	l := resourceListing{Thread: r.Thread, Command: "[" + r.Module + "]", Device: device, Kind: r.Kind,
+		Number: r.Number}
 	if r.Module == "" {
 		l.PID = processOf(r.Thread)
 		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", l.PID)) // The process may have ended.
@@ -142,7 +144,8 @@ func printResources(w io.Writer, list []resourceListing) error {
 	fmt.Fprintln(table, "PID\tCOMMAND\tDEVICE\tKIND\tNUMBER\tDETAILS")
 	for _, l := range list {
 		quoted := strconv.Quote(l.Command) // A process chooses its own name, control characters and all.
-		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%d\t%s\n", l.PID, quoted[1:len(quoted)-1], l.Device, l.Kind, l.Number, l.details())
+		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%d\t%s\n", l.PID, quoted[1:len(quoted)-1], l.Device, l.Kind, l.Number,
+			l.details())
 	}
 	return table.Flush()
 }

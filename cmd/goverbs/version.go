@@ -18,7 +18,8 @@ func versionCommand() command {
 				if info, ok := debug.ReadBuildInfo(); ok {
 					version = info.Main.Version
 				}
-				_, err := fmt.Fprintf(std.out, "goverbs %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+				_, err := fmt.Fprintf(std.out, "goverbs %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS,
+					runtime.GOARCH)
 				return err
 			}
 		},

@@ -119,13 +119,16 @@ func parse(args []string, help io.Writer) (vm.Config, error) {
 	c := vm.Default()
 	flags := flag.NewFlagSet("verbsvm", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.StringVar(&c.Kernel, "kernel", c.Kernel, "Debian's `kernel` 5.10, 6.1, 6.12 or newest, or the path of an image")
+	flags.StringVar(&c.Kernel, "kernel", c.Kernel,
+		"Debian's `kernel` 5.10, 6.1, 6.12 or newest, or the path of an image")
 	flags.StringVar(&c.Modules, "modules", "",
 		"the `directory` of that image's modules (default: beside it, or in /lib/modules)")
 	flags.StringVar(&c.Append, "append", "", "more `arguments` for the kernel")
-	flags.StringVar((*string)(&c.Device), "device", string(c.Device), "the `kind` of device: rxe, mlx5, mlx5-roce or efa")
+	flags.StringVar((*string)(&c.Device), "device", string(c.Device),
+		"the `kind` of device: rxe, mlx5, mlx5-roce or efa")
 	flags.IntVar(&c.Links, "links", c.Links, "the `number` of veth pairs, each with two rxe devices")
-	flags.StringVar((*string)(&c.Arch), "arch", "", "the guest's `architecture`: amd64 or arm64 (default: the program's)")
+	flags.StringVar((*string)(&c.Arch), "arch", "",
+		"the guest's `architecture`: amd64 or arm64 (default: the program's)")
 	flags.StringVar((*string)(&c.Pages), "pages", string(c.Pages), "the page `size`: 4k, or on arm64 16k")
 	flags.StringVar((*string)(&c.Accel), "accel", string(c.Accel),
 		"the `accelerator`: kvm, tcg, or auto for KVM where it proves to work")

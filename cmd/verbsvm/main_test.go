@@ -22,8 +22,10 @@ func TestGoTestFlags(t *testing.T) {
 		{"x.test -test.timeout=0s", 0, nil},
 		{"x.test -test.timeout=10m0s -test.bench=.", 0, nil},
 		{"x.test -test.outputdir=/out", 10 * time.Minute, nil},
-		{"x.test -test.outputdir=/out -test.cpuprofile=a/cpu -test.trace=/t/trace", 10 * time.Minute, []string{"/out/a", "/t"}},
-		{"-writable w x.test -test.testlogfile=/b/log -test.gocoverdir=/b/cover", 10 * time.Minute, []string{"w", "/b", "/b/cover"}},
+		{"x.test -test.outputdir=/out -test.cpuprofile=a/cpu -test.trace=/t/trace", 10 * time.Minute,
+			[]string{"/out/a", "/t"}},
+		{"-writable w x.test -test.testlogfile=/b/log -test.gocoverdir=/b/cover", 10 * time.Minute,
+			[]string{"w", "/b", "/b/cover"}},
 		{"x.test -test.fuzz=F", 10 * time.Minute, []string{"."}},
 	} {
 		config, err := parse(strings.Fields(c.args), io.Discard)

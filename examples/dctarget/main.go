@@ -93,7 +93,8 @@ func newTarget(pd *uverbs.PD, cq *uverbs.CQ) (uverbs.Endpoint, error) {
 	}
 	var key [8]byte
 	_, _ = rand.Read(key[:]) // it never fails
-	qp, err := pd.CreateQP(uverbs.QPConfig{Type: uverbs.DCTarget, RecvCQ: cq, SRQ: srq, DCKey: binary.BigEndian.Uint64(key[:])})
+	qp, err := pd.CreateQP(uverbs.QPConfig{Type: uverbs.DCTarget, RecvCQ: cq, SRQ: srq,
+		DCKey: binary.BigEndian.Uint64(key[:])})
 	if err == nil {
 		err = qp.Activate()
 	}
@@ -125,7 +126,8 @@ func (o object) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func deliver(r *http.Request, pd *uverbs.PD, cq *uverbs.CQ, data []byte) error {
 	var client uverbs.Endpoint
 	var buf uverbs.Remote
-	err := errors.Join(client.UnmarshalText([]byte(r.Header.Get("Rdma-Endpoint"))), buf.UnmarshalText([]byte(r.Header.Get("Rdma-Buffer"))))
+	err := errors.Join(client.UnmarshalText([]byte(r.Header.Get("Rdma-Endpoint"))),
+		buf.UnmarshalText([]byte(r.Header.Get("Rdma-Buffer"))))
 	if err != nil || len(data) == 0 {
 		return err
 	}

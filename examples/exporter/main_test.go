@@ -10,7 +10,8 @@ import (
 
 func TestCounters(t *testing.T) {
 	variable := counters(func(string) ([]uverbs.Counter, error) {
-		return []uverbs.Counter{{Device: "mlx5_0", Port: 1, Group: uverbs.HardwareCounters, Name: "out_of_buffer", Value: 3}}, nil
+		return []uverbs.Counter{{Device: "mlx5_0", Port: 1, Group: uverbs.HardwareCounters, Name: "out_of_buffer",
+			Value: 3}}, nil
 	})
 	assert.JSONEq(t, `{"mlx5_0/1/hw/out_of_buffer": 3}`, variable.String())
 

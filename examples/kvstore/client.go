@@ -96,7 +96,10 @@ func (c *client) find(ctx context.Context, key string) (e entry, err error) {
 		// These numbers come from other clients. If they are wild, the post fails.
 		offset, length := int(e.word>>32), int(uint32(e.word))
 		record := c.buf.Section(0, length)
-		if _, err := c.do(ctx, func(b uverbs.Batch) { b.Read(0, c.store.Section(offset, length), 0, record) }); err != nil {
+		if _, err := c.do(ctx, func(b uverbs.Batch) {
+			b.Read(0, c.store.Section(offset, length), 0,
+				record)
+		}); err != nil {
 			return e, err
 		}
 		if value, ok := strings.CutPrefix(string(record.Bytes()), key+"\x00"); ok {
@@ -119,7 +122,9 @@ func (c *client) update(ctx context.Context, key string, change func(old string)
 		if err != nil {
 			return err
 		}
-		was, err := c.do(ctx, func(b uverbs.Batch) { b.CompareSwap(0, e.slot, e.word, word, 0, c.buf.Section(0, wordSize)) })
+		was, err := c.do(ctx, func(b uverbs.Batch) {
+			b.CompareSwap(0, e.slot, e.word, word, 0, c.buf.Section(0, wordSize))
+		})
 		if err != nil || was == e.word {
 			return err
 		}

@@ -28,5 +28,6 @@ func TestPiecesEndInAnyOrder(t *testing.T) {
 	assert.True(t, bytes.Equal(data, to.Bytes()))
 
 	require.NoError(t, back.Close())
-	assert.Error(t, client.read(t.Context(), server.endpoint.Dest(there), from.Remote(), to), "the server has no handle to the client")
+	assert.Error(t, client.read(t.Context(), server.endpoint.Dest(there), from.Remote(), to),
+		"the server has no handle to the client")
 }

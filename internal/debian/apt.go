@@ -154,7 +154,8 @@ func mirrors(ctx context.Context) (archive, security string, err error) {
 		}
 		var systemSecurity string
 		if archive, systemSecurity = pickMirrors(targets); archive == "" {
-			return "", "", fmt.Errorf("the system's apt sources name no Debian mirror: set %s to the URL of one", EnvMirror)
+			return "", "", fmt.Errorf("the system's apt sources name no Debian mirror: set %s to the URL of one",
+				EnvMirror)
 		}
 		if security == "" {
 			security = systemSecurity

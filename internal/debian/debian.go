@@ -125,7 +125,8 @@ func (a Archive) extract(ctx context.Context, dir string, names []string) error 
 		return err
 	}
 	for _, deb := range debs {
-		if _, err := output(command(ctx, "dpkg-deb", "--extract", filepath.Join(downloads, deb.Name()), dir)); err != nil {
+		if _, err := output(command(ctx, "dpkg-deb", "--extract", filepath.Join(downloads, deb.Name()),
+			dir)); err != nil {
 			return err
 		}
 	}

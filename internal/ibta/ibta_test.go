@@ -19,7 +19,8 @@ func TestCodesSurvive(t *testing.T) {
 }
 
 func TestValuesOfTheSpecification(t *testing.T) {
-	for code, microseconds := range map[RNRCode]int64{0: 655360, 1: 10, 2: 20, 3: 30, 5: 60, 12: 640, 13: 960, 31: 491520} {
+	for code, microseconds := range map[RNRCode]int64{0: 655360, 1: 10, 2: 20, 3: 30, 5: 60, 12: 640, 13: 960,
+		31: 491520} {
 		assert.Equal(t, microseconds, code.Duration().Microseconds())
 	}
 	assert.Equal(t, 67108864*time.Nanosecond, TimeoutCode(14).Duration())

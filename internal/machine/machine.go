@@ -45,5 +45,6 @@ func (host) MemoryBytes() uint64              { return kernel.MemoryBytes() }
 
 func (host) Memlock() driver.Memlock {
 	limit, limited := kernel.MemlockLimit()
-	return driver.Memlock{Limit: limit, Limited: limited, Pinned: kernel.PinnedBytes(), Exempt: kernel.MayExceedMemlock()}
+	return driver.Memlock{Limit: limit, Limited: limited, Pinned: kernel.PinnedBytes(),
+		Exempt: kernel.MayExceedMemlock()}
 }

@@ -28,7 +28,8 @@ type Row struct {
 
 // Table has a row for each provider.
 var Table = []Row{
-	{Name: "rxe", ID: driver.ID(abi.DriverRxe), Module: "rdma_rxe", ABIs: []int{1, 2}, Software: true, Provider: rxe.Provider()},
+	{Name: "rxe", ID: driver.ID(abi.DriverRxe), Module: "rdma_rxe", ABIs: []int{1, 2}, Software: true,
+		Provider: rxe.Provider()},
 	{Name: "mlx5", ID: driver.ID(abi.DriverMlx5), Module: "mlx5_ib", ABIs: []int{1}, Provider: mlx5.Provider()},
 	{Name: "efa", ID: driver.ID(abi.DriverEFA), Module: "efa", ABIs: []int{1}, NoCM: true, Provider: efa.Provider()},
 }

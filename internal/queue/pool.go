@@ -76,7 +76,8 @@ func (p *Pool) Rollback() {
 // Holds reports whether an id that a device gave is that of an outstanding request. Whatever the device says, no more
 // requests are retired than were published.
 func (p *Pool) Holds(index uint16) bool {
-	return p.retired.Peek() < p.posted.Load() && uint32(index) <= p.mask && p.slots.at(uint32(index)).op != driver.OpUnknown
+	return p.retired.Peek() < p.posted.Load() && uint32(index) <= p.mask &&
+		p.slots.at(uint32(index)).op != driver.OpUnknown
 }
 
 // At returns the request of an id that the pool holds.

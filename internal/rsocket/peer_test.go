@@ -107,7 +107,8 @@ func FuzzMessages(f *testing.F) {
 		return b
 	}
 	table := script(0, 2, 2, 64, 64, 2, 2, 64)
-	f.Add(table, script(100, 100, uint32(message(kindGrant, credits)), bufferSize, uint32(message(kindControl, controlShutdown)), 0))
+	f.Add(table, script(100, 100, uint32(message(kindGrant, credits)), bufferSize,
+		uint32(message(kindControl, controlShutdown)), 0))
 	f.Add(table, script(MinRing, MinRing, 1, 1))
 	f.Add([]byte{}, script(math.MaxUint32, math.MaxUint32))
 	f.Fuzz(func(t *testing.T, table, messages []byte) {

@@ -34,7 +34,8 @@ func (s *Segment) SetBuffer(b driver.SGE) {
 // Buffer reads a data segment. It reports false for the end of a list.
 func (s *Segment) Buffer() (b driver.SGE, ok bool) {
 	d := (*abi.Mlx5WQEDataSeg)(unsafe.Pointer(s))
-	return driver.SGE{Addr: d.Addr.Get(), Len: d.ByteCount.Get(), Key: d.LKey.Get()}, d.LKey.Get() != abi.Mlx5TerminateScatterListLKey
+	return driver.SGE{Addr: d.Addr.Get(), Len: d.ByteCount.Get(),
+		Key: d.LKey.Get()}, d.LKey.Get() != abi.Mlx5TerminateScatterListLKey
 }
 
 // SetOperands writes the segment of an OpFetchAdd or an OpCompareSwap.

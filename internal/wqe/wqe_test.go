@@ -33,7 +33,8 @@ func newSendLane(depth int) *SendLane {
 func TestControlWordsMatchTheGeneratedFields(t *testing.T) {
 	for flags := range driver.Fence << 1 {
 		want := abi.Mlx5WQECtrlSeg{
-			OpmodIdxOpcode: abi.ToBE32(abi.Mlx5OpcodeRDMAWriteImm), QPNDS: abi.ToBE32(0xabcdef<<8 | 3), GeneralID: abi.ToBE32(0x01020304),
+			OpmodIdxOpcode: abi.ToBE32(abi.Mlx5OpcodeRDMAWriteImm), QPNDS: abi.ToBE32(0xabcdef<<8 | 3),
+			GeneralID: abi.ToBE32(0x01020304),
 		}
 		if flags&driver.Unsignaled == 0 {
 			want.FmCeSe |= abi.Mlx5WQECtrlCQUpdate

@@ -54,4 +54,5 @@ func (b *budget) spend(n int) error {
 
 func (b *budget) refund(n int) { b.shared.Add(int64(n)) }
 
-var errCQFull = fmt.Errorf("its CQ could overrun, so poll that or give it a greater depth: the completion %w", driver.ErrQueueFull)
+var errCQFull = fmt.Errorf("its CQ could overrun, so poll that or give it a greater depth: the completion %w",
+	driver.ErrQueueFull)

@@ -77,7 +77,8 @@ func (d *device) CreateCQ(spec driver.CQSpec) (driver.CQ, error) {
 
 func (cq *completionQueue) mapRings(ring uint32, resp *abi.EFACreateCQResp) error {
 	each := ring * cq.stride
-	entries := queue.Map[abi.EFARXCDesc](&cq.memory, "completion ring", resp.QMmapKey, 0, each*uint32(len(cq.subs)), kernel.Readable)
+	entries := queue.Map[abi.EFARXCDesc](&cq.memory, "completion ring", resp.QMmapKey, 0, each*uint32(len(cq.subs)),
+		kernel.Readable)
 	if resp.CompMask&abi.EFACreateCQRespDBOff != 0 {
 		cq.doorbell = cq.memory.Doorbell(resp.DBMmapKey, resp.DBOff)
 	}

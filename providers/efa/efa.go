@@ -127,7 +127,8 @@ func (d *device) CreateAH(pd driver.PD, path driver.Path, _ driver.LinkLayer) (d
 	var resp abi.EFACreateAHResp
 	made, err := d.Kernel.CreateAH(pd, path, kernel.Payload{Out: kernel.Bytes(&resp)})
 	if errors.Is(err, syscall.EINVAL) {
-		return nil, fmt.Errorf("the adapter knows no EFA with that GID; the peer must be in the same availability zone: %w (%w)",
+		return nil, fmt.Errorf("the adapter knows no EFA with that GID; the peer must be in the same availability "+
+			"zone: %w (%w)",
 			driver.ErrInvalid, err)
 	} else if err != nil {
 		return nil, err

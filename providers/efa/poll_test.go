@@ -38,7 +38,8 @@ func TestEveryFailureHasAStatusAndWords(t *testing.T) {
 		r.write(0, e)
 		c := r.poll(1)[0]
 		known := code <= abi.EFACompStatusLocalErrorUnreachRemote || code == abi.EFACompStatusRemoteErrorFeatureMismatch
-		assert.Equal(t, driver.Completion{ID: 1, QP: testQP, Op: driver.OpRead, Status: c.Status, Vendor: uint32(code), Driver: 17}, c)
+		assert.Equal(t, driver.Completion{ID: 1, QP: testQP, Op: driver.OpRead, Status: c.Status, Vendor: uint32(code),
+			Driver: 17}, c)
 		assert.NotEqual(t, driver.StatusSuccess, c.Status)
 		assert.Equal(t, known, c.Status != driver.StatusGeneral, code)
 		assert.Equal(t, known, explain(c.Vendor) != "", code)

@@ -119,7 +119,8 @@ func (qp *queuePair) setUpSend(depth, slots uint32, resp *abi.EFACreateQPResp) {
 	}
 	q := &qp.send
 	q.depth, q.maxBatch = int(depth), int(maxBatch)
-	q.ring = queue.Map[mmio.Block](&qp.memory, "send ring", resp.LLQDescMmapKey, resp.LLQDescOffset, slots, kernel.Writable)
+	q.ring = queue.Map[mmio.Block](&qp.memory, "send ring", resp.LLQDescMmapKey, resp.LLQDescOffset, slots,
+		kernel.Writable)
 	q.doorbell = qp.memory.Doorbell(resp.SQDBMmapKey, resp.SQDBOffset)
 }
 

@@ -68,7 +68,8 @@ func (q *recvQueue) Put(id uint64, bufs []driver.SGE) {
 func (q *recvQueue) write(index uint16, s driver.SGE, marks uint32) {
 	d := wordsOf(&q.ring[q.produced&uint32(len(q.ring)-1)])
 	q.produced++
-	d[0], d[1] = s.Addr, uint64(index)|uint64(min(s.Len, math.MaxUint16))<<16|uint64(s.Key&abi.EFARXDescLKeyMask|marks)<<32
+	d[0], d[1] = s.Addr, uint64(index)|uint64(min(s.Len,
+		math.MaxUint16))<<16|uint64(s.Key&abi.EFARXDescLKeyMask|marks)<<32
 }
 
 func (q *recvQueue) Hand() {

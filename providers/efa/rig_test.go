@@ -35,7 +35,8 @@ type rig struct {
 }
 
 func newRig(tb testing.TB, depth, cqDepth uint32) *rig {
-	cq := &completionQueue{subs: make([]subCQ, testSubs), stride: 2, doorbell: new(uint32), failed: func(driver.Completion) {}}
+	cq := &completionQueue{subs: make([]subCQ, testSubs), stride: 2, doorbell: new(uint32),
+		failed: func(driver.Completion) {}}
 	cq.budget.init(cqDepth, 2*cqDepth)
 	cq.divide(make([]abi.EFARXCDesc, testSubs*2*cqDepth*cq.stride))
 	return &rig{tb: tb, cq: cq, queuePair: newTestQP(cq, testQP, depth)}
@@ -89,7 +90,8 @@ func (r *rig) poll(n int) []driver.Completion {
 
 // transfer posts a request of one buffer.
 func (q *sendQueue) transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
-	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Local: []driver.SGE{local}, Len: local.Len, Remote: remote})
+	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Local: []driver.SGE{local}, Len: local.Len,
+		Remote: remote})
 }
 
 // inline posts a request that carries its data.

@@ -29,13 +29,19 @@ func TestDescriptors(t *testing.T) {
 		request driver.Request
 		want    string
 	}{
-		"read":        {driver.Request{Op: driver.OpRead, Local: one}, "0000811c 21030100 00000000" + address + "00100000" + remote + local},
-		"write":       {driver.Request{Op: driver.OpWrite, Local: one}, "0000821c 21030100 00000000" + address + "00100000" + remote + local},
-		"write imm":   {driver.Request{Op: driver.OpWriteImm, Local: one}, "0000921c 21030100 04030201" + address + "00100000" + remote + local},
-		"empty write": {driver.Request{Op: driver.OpWrite}, "0000821c 21030100 00000000" + address + "00000000" + remote + "00000000 07000000 08000000 00000000"},
-		"send":        {driver.Request{Op: driver.OpSend, Local: one}, "0000801c 21030100 00000000" + address + local + unused},
-		"empty send":  {driver.Request{Op: driver.OpSend}, "0000a01c 21030000 00000000" + address + unused + unused},
-		"send list":   {driver.Request{Op: driver.OpSend, Local: append(one, one...)}, "0000801c 21030200 00000000" + address + local + local},
+		"read": {driver.Request{Op: driver.OpRead, Local: one},
+			"0000811c 21030100 00000000" + address + "00100000" + remote + local},
+		"write": {driver.Request{Op: driver.OpWrite, Local: one},
+			"0000821c 21030100 00000000" + address + "00100000" + remote + local},
+		"write imm": {driver.Request{Op: driver.OpWriteImm, Local: one},
+			"0000921c 21030100 04030201" + address + "00100000" + remote + local},
+		"empty write": {driver.Request{Op: driver.OpWrite},
+			"0000821c 21030100 00000000" + address + "00000000" + remote + "00000000 07000000 08000000 00000000"},
+		"send": {driver.Request{Op: driver.OpSend, Local: one},
+			"0000801c 21030100 00000000" + address + local + unused},
+		"empty send": {driver.Request{Op: driver.OpSend}, "0000a01c 21030000 00000000" + address + unused + unused},
+		"send list": {driver.Request{Op: driver.OpSend, Local: append(one, one...)},
+			"0000801c 21030200 00000000" + address + local + local},
 		"inline imm": {
 			driver.Request{Op: driver.OpSendImm, Inline: []byte{0xaa, 0xbb}},
 			"0000b01c 21030200 04030201" + address + "aabb0000 00000000 00000000 00000000" + unused,
@@ -88,7 +94,8 @@ func TestIDsComeBackInAnyOrder(t *testing.T) {
 		random.Shuffle(len(flying), func(i, j int) { flying[i], flying[j] = flying[j], flying[i] })
 		for range random.IntN(len(flying) + 1) {
 			r.write(0, entry(abi.EFASendQueue, flying[0].index))
-			require.True(t, r.poll(2)[0] == driver.Completion{ID: flying[0].id, QP: testQP, Op: driver.OpRead, Len: testBuffer.Len})
+			require.True(t, r.poll(2)[0] == driver.Completion{ID: flying[0].id, QP: testQP, Op: driver.OpRead,
+				Len: testBuffer.Len})
 			flying = flying[1:]
 		}
 		if random.IntN(4) == 0 {
@@ -98,7 +105,8 @@ func TestIDsComeBackInAnyOrder(t *testing.T) {
 		r.commit()
 		for _, f := range batch {
 			meta := metaOf(&r.send.ring[committed%ringSlots])
-			require.True(t, meta.ReqID == f.index && uint64(meta.Ctrl2&1) == committed/ringSlots%2, "descriptor %d", committed)
+			require.True(t, meta.ReqID == f.index &&
+				uint64(meta.Ctrl2&1) == committed/ringSlots%2, "descriptor %d", committed)
 			committed++
 		}
 		flying = append(flying, batch...)

@@ -39,7 +39,8 @@ var failures = map[uint32]struct {
 	abi.EFACompStatusRemoteErrorUnknownPeer: {driver.StatusRemoteOperation,
 		"the peer has no address handle for this device, which it needs to serve a read or write"},
 	abi.EFACompStatusLocalErrorUnreachRemote: {driver.StatusResponseTimeout,
-		"the peer has never answered: check its address, and that the security group allows all traffic to and from itself"},
+		"the peer has never answered: check its address, and that the security group allows all traffic to and from " +
+			"itself"},
 	abi.EFACompStatusRemoteErrorFeatureMismatch: {driver.StatusRemoteInvalidRequest,
 		"the peer's device or queue pair lacks a feature that the request needs"},
 }

@@ -14,7 +14,8 @@ import (
 )
 
 var (
-	errNoTimer     = fmt.Errorf("the kernel does not let programs read the device's clock, as on pages above 4 KiB: %w", errors.ErrUnsupported)
+	errNoTimer = fmt.Errorf("the kernel does not let programs read the device's clock, as on pages above 4 KiB: %w",
+		errors.ErrUnsupported)
 	errNoClockInfo = fmt.Errorf("the kernel does not publish the rate of the device's clock: %w", errors.ErrUnsupported)
 )
 

@@ -37,9 +37,12 @@ func TestReceiveFields(t *testing.T) {
 			want   driver.Completion
 		}{
 			{rc, abi.Mlx5CQERespSend, driver.Completion{Op: driver.OpRecv, PKeyIndex: 0x0304}},
-			{rc, abi.Mlx5CQERespSendInv, driver.Completion{Op: driver.OpRecv, Imm: 0x01020304, Flags: driver.HasInvalidated}},
-			{rc, abi.Mlx5CQERespWRImm, driver.Completion{Op: driver.OpRecvWriteImm, Imm: 0x01020304, Flags: driver.HasImm}},
-			{ud, abi.Mlx5CQERespSendImm, driver.Completion{Op: driver.OpRecv, Imm: 0x01020304, Flags: driver.HasImm | driver.HasGRH | driver.HasHeaderRoom}},
+			{rc, abi.Mlx5CQERespSendInv,
+				driver.Completion{Op: driver.OpRecv, Imm: 0x01020304, Flags: driver.HasInvalidated}},
+			{rc, abi.Mlx5CQERespWRImm,
+				driver.Completion{Op: driver.OpRecvWriteImm, Imm: 0x01020304, Flags: driver.HasImm}},
+			{ud, abi.Mlx5CQERespSendImm, driver.Completion{Op: driver.OpRecv, Imm: 0x01020304,
+				Flags: driver.HasImm | driver.HasGRH | driver.HasHeaderRoom}},
 		} {
 			require.NoError(t, c.qp.recv.Post(9, local))
 			e := r.entryFor(c.qp, 0)
@@ -64,7 +67,8 @@ func TestTheServiceLevelOnEthernetIsTheVLANPriority(t *testing.T) {
 		e.L4L3HdrType, e.VLANInfo = headers, abi.ToBE16(5<<13|300)
 		r.produce(abi.Mlx5CQERespSend, e)
 		assert.Equal(t, []driver.Completion{
-			{ID: 9, Op: driver.OpRecv, QP: ud.Number(), SourceQP: 7, SL: level, Flags: driver.HasGRH | driver.HasHeaderRoom},
+			{ID: 9, Op: driver.OpRecv, QP: ud.Number(), SourceQP: 7, SL: level,
+				Flags: driver.HasGRH | driver.HasHeaderRoom},
 		}, r.poll())
 	}
 }
@@ -188,7 +192,8 @@ func TestResizeKeepsEntries(t *testing.T) {
 
 // Whatever the device writes, no request ends twice and none is made up.
 func FuzzPoll(f *testing.F) {
-	for _, opcode := range []uint8{abi.Mlx5CQEReq, abi.Mlx5CQERespSendImm, abi.Mlx5CQEResizeCQ, abi.Mlx5CQEReqErr, abi.Mlx5CQERespErr} {
+	for _, opcode := range []uint8{abi.Mlx5CQEReq, abi.Mlx5CQERespSendImm, abi.Mlx5CQEResizeCQ, abi.Mlx5CQEReqErr,
+		abi.Mlx5CQERespErr} {
 		var entries []byte
 		for i := range uint32(10) {
 			e := abi.Mlx5CQE64{SRQN: abi.ToBE32(i / 2), SopDropQPN: abi.ToBE32(firstQPNumber + i/2), OpOwn: opcode << 4}
@@ -215,7 +220,8 @@ func FuzzPoll(f *testing.F) {
 		qps := []*qp{r.qp(driver.RC), r.qp(driver.UD), r.create(onShared)}
 		for range 3 {
 			for _, qp := range qps {
-				require.NoError(t, errors.Join(qp.send.transfer(next(), driver.OpSend, 0, local, remote), qp.send.Commit()))
+				require.NoError(t,
+					errors.Join(qp.send.transfer(next(), driver.OpSend, 0, local, remote), qp.send.Commit()))
 			}
 			for _, q := range []driver.RecvQueue{qps[0].RecvQueue(), qps[1].RecvQueue(), shared, xrc} {
 				require.NoError(t, q.Post(next(), local))

@@ -63,7 +63,8 @@ func TestEveryTransportTakesMaxInline(t *testing.T) {
 	for _, size := range []uint16{512, 1024, 2048} {
 		r := newRig(t, func(k *fakeKernel) { k.context.MaxSQDescSz = size })
 		most := r.device.Info().MaxInline
-		for _, kind := range []driver.QPType{driver.RC, driver.UC, driver.UD, driver.XRCSend, driver.DCInitiator, driver.RawPacket} {
+		for _, kind := range []driver.QPType{driver.RC, driver.UC, driver.UD, driver.XRCSend, driver.DCInitiator,
+			driver.RawPacket} {
 			q := r.create(r.spec(kind, driver.QPCap{MaxSendWR: 1, MaxInlineData: uint32(most)})).send
 			require.NoError(t, q.inline(1, driver.OpSend, ramp(most), 0))
 			assert.Equal(t, q.Head(), (q.Ring.Block(0)[0].Segments()+3)/4, "the count of segments fits its field")
@@ -152,13 +153,15 @@ func TestSeveralUARsOnALargePage(t *testing.T) {
 		require.Equal(t, firstUAR+16+i/2, q.register.page)
 		write(t, q.send, 1, 0)
 		require.NoError(t, q.send.Commit())
-		require.Equal(t, q.send.Ring.Blocks()[0], *view[mmio.Block](r.kernel.mappings[firstUAR+16], int(i/2*4096+0x800+i%2*512)))
+		require.Equal(t, q.send.Ring.Blocks()[0],
+			*view[mmio.Block](r.kernel.mappings[firstUAR+16], int(i/2*4096+0x800+i%2*512)))
 	}
 }
 
 func TestAddressVectors(t *testing.T) {
 	mac := [6]byte{2, 3, 4, 5, 6, 7}
-	path := driver.Path{LID: 0x1234, SL: 5, PathBits: 3, StaticRate: 3, SourceIndex: 2, FlowLabel: 0xabcde, HopLimit: 64, TrafficClass: 0x28}
+	path := driver.Path{LID: 0x1234, SL: 5, PathBits: 3, StaticRate: 3, SourceIndex: 2, FlowLabel: 0xabcde,
+		HopLimit: 64, TrafficClass: 0x28}
 	encode := func(link driver.LinkLayer) []uint32 {
 		v := addressVector(path, link, mac)
 		return words(wqe.RingOf(append(kernel.Bytes(&v), make([]byte, 16)...)), 12, 6)
@@ -167,7 +170,8 @@ func TestAddressVectors(t *testing.T) {
 	path.Global, path.GID[0] = true, 0xfe
 	assert.Equal(t, []uint32{0x85031234, 0, 0, 0x2840, 0x402abcde, 0xfe000000}, encode(driver.LinkInfiniBand))
 	path.SourceType = driver.GIDRoCEv1
-	assert.Equal(t, []uint32{0x8a000000, 0, 0x02030405, 0x06072840, 0x002abcde, 0xfe000000}, encode(driver.LinkEthernet))
+	assert.Equal(t, []uint32{0x8a000000, 0, 0x02030405, 0x06072840, 0x002abcde, 0xfe000000},
+		encode(driver.LinkEthernet))
 	path.SourceType = driver.GIDRoCEv2
 	assert.Equal(t, uint32(0x8a00fcf4), encode(driver.LinkEthernet)[0])
 

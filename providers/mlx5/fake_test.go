@@ -201,7 +201,8 @@ func (r *rig) poll() []driver.Completion {
 	r.Helper()
 	cs := make([]driver.Completion, r.cq.Depth()+1)
 	for i := range cs {
-		cs[i] = driver.Completion{Len: 1, Imm: 1, SourceQP: 1, Vendor: 1, Status: 1, Flags: 0xff, FromSRQ: true, Timestamp: 1}
+		cs[i] = driver.Completion{Len: 1, Imm: 1, SourceQP: 1, Vendor: 1, Status: 1, Flags: 0xff, FromSRQ: true,
+			Timestamp: 1}
 	}
 	n, err := r.cq.Poll(cs)
 	require.NoError(r, err)
@@ -233,7 +234,8 @@ func newest(q *sendQueue) uint32 {
 // firstHalves returns those of the first BlueFlame register.
 func (r *rig) firstHalves() [2]*mmio.Block {
 	page := r.kernel.mappings[firstUAR+1]
-	return [2]*mmio.Block{view[mmio.Block](page, abi.Mlx5BFOffset), view[mmio.Block](page, abi.Mlx5BFOffset+int(r.kernel.context.BFRegSize)/2)}
+	return [2]*mmio.Block{view[mmio.Block](page, abi.Mlx5BFOffset),
+		view[mmio.Block](page, abi.Mlx5BFOffset+int(r.kernel.context.BFRegSize)/2)}
 }
 
 func count(record *uint32) uint32 { return abi.BE32(*record).Get() }
@@ -253,7 +255,8 @@ func ramp(n int) []byte {
 
 // transfer posts a request of one buffer.
 func (q *sendQueue) transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
-	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Local: []driver.SGE{local}, Len: local.Len, Remote: remote})
+	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Local: []driver.SGE{local}, Len: local.Len,
+		Remote: remote})
 }
 
 // inline posts a request that carries its data.

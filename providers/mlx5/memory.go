@@ -46,7 +46,8 @@ func (d *device) AllocMemory(size int) (driver.Memory, error) {
 	}
 	m := &deviceMemory{DM: made, start: int(start)}
 	length := roundUp(m.start+size, os.Getpagesize())
-	if m.mapping, err = d.Kernel.Mmap(mapOffset(abi.Mlx5MmapDeviceMem, index), length, kernel.Readable|kernel.Writable); err != nil {
+	if m.mapping, err = d.Kernel.Mmap(mapOffset(abi.Mlx5MmapDeviceMem, index), length,
+		kernel.Readable|kernel.Writable); err != nil {
 		return nil, errors.Join(fmt.Errorf("map device memory: %w", err), made.Destroy())
 	}
 	return m, nil

@@ -170,7 +170,8 @@ func TestBindFencesTheNextRequest(t *testing.T) {
 		return words(q.Ring, newest(q)*blockSize, 3)[2]
 	}
 	bind := driver.Request{Op: driver.OpBind, Bind: driver.BindSpec{
-		Type: driver.MWType2, OldKey: 0x500, NewKey: 0x501, Addr: 0x1000, Len: 64, LocalKey: 0x99, Access: driver.AccessRemoteWrite,
+		Type: driver.MWType2, OldKey: 0x500, NewKey: 0x501, Addr: 0x1000, Len: 64, LocalKey: 0x99,
+		Access: driver.AccessRemoteWrite,
 	}}
 	require.NoError(t, q.Post(&bind))
 	assert.Equal(t, []uint32{0x25, 0x1230c, 8, 0x500, 0xb0000000, 0x40000, 0, 0x203c6041}, words(q.Ring, 0, 8))
@@ -201,7 +202,8 @@ func TestFrames(t *testing.T) {
 	}
 	start := q.Head() * blockSize
 	require.NoError(t, q.Post(&driver.Request{
-		Op: driver.OpSendTSO, Flags: driver.Checksum, Header: ramp(54), MSS: 1460, Local: []driver.SGE{local}, Len: local.Len,
+		Op: driver.OpSendTSO, Flags: driver.Checksum, Header: ramp(54), MSS: 1460, Local: []driver.SGE{local},
+		Len: local.Len,
 	}))
 	assert.Equal(t, []uint32{0x12307, 8, 0, 0, 0xc00005b4, 0, 0x00360001}, words(q.Ring, start+4, 7))
 	assert.Equal(t, ramp(54)[34:], q.Ring.Bytes()[:20])
@@ -209,7 +211,8 @@ func TestFrames(t *testing.T) {
 
 	start = q.Head() * blockSize
 	require.NoError(t, q.inline(1, driver.OpSend, ramp(22), 0))
-	assert.Equal(t, []uint32{0x00120001, 0x02030405, 0x06070809, 0x0a0b0c0d, 0x0e0f1011, 0x80000004, 0x12131415}, words(q.Ring, start+28, 7))
+	assert.Equal(t, []uint32{0x00120001, 0x02030405, 0x06070809, 0x0a0b0c0d, 0x0e0f1011, 0x80000004, 0x12131415},
+		words(q.Ring, start+28, 7))
 	assert.ErrorIs(t, q.inline(1, driver.OpSend, ramp(17), 0), driver.ErrInvalid)
 }
 

@@ -120,7 +120,8 @@ func (p *uarPool) getOwn() (*register, error) {
 	if r == nil || r.users > 0 {
 		fresh := p.blueFlamePage(false)
 		if len(fresh) == 0 {
-			return nil, fmt.Errorf("the device has no doorbell page to spare; leave OwnDoorbell out (%w)", syscall.ENOSPC)
+			return nil, fmt.Errorf("the device has no doorbell page to spare; leave OwnDoorbell out (%w)",
+				syscall.ENOSPC)
 		}
 		r, p.own = fresh[0], append(p.own, fresh...)
 	}

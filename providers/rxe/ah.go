@@ -44,7 +44,8 @@ func (d *device) addressVector(path driver.Path) (*abi.RxeAV, error) {
 		return nil, cmp.Or(err, error(syscall.ENODATA))
 	}
 	v := &abi.RxeAV{PortNum: path.Port, NetworkType: abi.RxeNetworkTypeIPv6, GRH: abi.RxeGlobalRoute{
-		FlowLabel: path.FlowLabel, SGIDIndex: path.SourceIndex, HopLimit: path.HopLimit, TrafficClass: path.TrafficClass,
+		FlowLabel: path.FlowLabel, SGIDIndex: path.SourceIndex, HopLimit: path.HopLimit,
+		TrafficClass: path.TrafficClass,
 	}}
 	copy(kernel.Bytes(&v.GRH.DGID), path.GID[:])
 	putAddress(v.SGIDAddr.SockaddrIn(), v.SGIDAddr.SockaddrIn6(), gids[i].GID)

@@ -99,7 +99,8 @@ func (c *cq) decode(wc *abi.WC, out *driver.Completion) error {
 	*out = driver.Completion{ID: request.ID, QP: q.number, Op: request.Op, FromSRQ: wc.WRID&tagShared != 0}
 	switch {
 	case wc.Status != abi.WCSuccess:
-		out.Status, out.Vendor, out.Driver = driver.Status(min(wc.Status, abi.WCGeneralErr)), wc.VendorErr, driver.ID(abi.DriverRxe)
+		out.Status, out.Vendor, out.Driver = driver.Status(min(wc.Status,
+			abi.WCGeneralErr)), wc.VendorErr, driver.ID(abi.DriverRxe)
 		if request.Op != driver.OpMarker {
 			c.failed(*out)
 		}

@@ -69,7 +69,8 @@ func (q *qp) mapQueues(resp *abi.RxeCreateQPResp, want driver.QPCap) (err error)
 	}
 	q.recv = newRecvQueue(q)
 	q.recv.ledger.Init(int(want.MaxRecvWR))
-	q.recv.ring, err = mapRing(q.device.Kernel, resp.RQMi, int(want.MaxRecvWR), recvWQESize+int(want.MaxRecvSGE)*sgeSize)
+	q.recv.ring, err = mapRing(q.device.Kernel, resp.RQMi, int(want.MaxRecvWR),
+		recvWQESize+int(want.MaxRecvSGE)*sgeSize)
 	return err
 }
 

@@ -53,7 +53,8 @@ func newRing(memory []byte, entries, size int) (ring, error) {
 	slots := uint64(r.mask) + 1
 	if r.shift > largestShift || 1<<r.shift < size || slots&(slots-1) != 0 || slots <= uint64(entries) ||
 		slots<<r.shift > uint64(len(memory)-headerSize) {
-		return ring{}, fmt.Errorf("the kernel shared a ring of %d slots of 2^%d bytes in %d bytes, where %d of %d bytes were asked for",
+		return ring{}, fmt.Errorf("the kernel shared a ring of %d slots of 2^%d bytes in %d bytes, where %d of %d "+
+			"bytes were asked for",
 			slots, r.shift, len(memory), entries, size)
 	}
 	return r, nil

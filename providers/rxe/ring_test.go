@@ -74,7 +74,8 @@ func complete(c *cq, wc abi.WC) {
 }
 
 func TestGeometryIsChecked(t *testing.T) {
-	for _, memory := range [][]byte{nil, ringMemory(6, 6), ringMemory(6, 15), ringMemory(6, 3), ringMemory(5, 7), ringMemory(40, 7)} {
+	for _, memory := range [][]byte{nil, ringMemory(6, 6), ringMemory(6, 15), ringMemory(6, 3), ringMemory(5, 7),
+		ringMemory(40, 7)} {
 		_, err := newRing(memory, testDepth, cqeSize)
 		require.Error(t, err)
 	}
@@ -88,14 +89,16 @@ func TestWriteWrapsAroundWithOneDoorbellABatch(t *testing.T) {
 	for round := range uint32(20) {
 		for i := range uint32(3) {
 			flags := driver.Flags(min(2-i, 1)) // only the last is signalled
-			require.NoError(t, q.send.transfer(uint64(round), driver.OpWrite, flags, driver.SGE{Addr: 0x1000, Len: 64, Key: 5}, driver.Target{Addr: 0x2000, Key: 6}))
+			require.NoError(t, q.send.transfer(uint64(round), driver.OpWrite, flags,
+				driver.SGE{Addr: 0x1000, Len: 64, Key: 5}, driver.Target{Addr: 0x2000, Key: 6}))
 		}
 		require.Equal(t, 3*round%8, q.send.ring.producer(), "published before Commit")
 		require.NoError(t, q.send.Commit())
 		require.EqualValues(t, round+1, system.commands)
 
 		slot := q.send.ring.slot(3*round + 2)
-		for offset, want := range map[int]uint32{12: 0, 16: 2, 24: 0x2000, 32: 6, 148: 0, 152: 0x2000, 184: 64, 188: 64, 192: 0, 196: 1, 208: 0x1000, 216: 64, 220: 5} {
+		for offset, want := range map[int]uint32{12: 0, 16: 2, 24: 0x2000, 32: 6, 148: 0, 152: 0x2000, 184: 64, 188: 64,
+			192: 0, 196: 1, 208: 0x1000, 216: 64, 220: 5} {
 			require.Equal(t, want, le.Uint32(slot[offset:]), "offset %d", offset)
 		}
 		complete(c, abi.WC{WRID: le.Uint64(slot), QPNum: testNumber})
@@ -111,11 +114,13 @@ func TestWriteWrapsAroundWithOneDoorbellABatch(t *testing.T) {
 func TestFlushedReceiveKeepsItsOperation(t *testing.T) {
 	q, c, _ := testQueues(t)
 	require.NoError(t, q.recv.PostList(99, nil))
-	complete(c, abi.WC{WRID: binary.LittleEndian.Uint64(q.recv.ring.slot(0)), QPNum: testNumber, Status: abi.WCWRFlushErr})
+	complete(c, abi.WC{WRID: binary.LittleEndian.Uint64(q.recv.ring.slot(0)), QPNum: testNumber,
+		Status: abi.WCWRFlushErr})
 	cs := make([]driver.Completion, 1)
 	_, err := c.Poll(cs)
 	require.NoError(t, err)
-	assert.Equal(t, driver.Completion{ID: 99, QP: testNumber, Op: driver.OpRecv, Status: driver.StatusFlushed, Driver: 14}, cs[0])
+	assert.Equal(t, driver.Completion{ID: 99, QP: testNumber, Op: driver.OpRecv, Status: driver.StatusFlushed,
+		Driver: 14}, cs[0])
 }
 
 func TestReadThatTheKernelLeftUnfinishedFails(t *testing.T) {
@@ -174,7 +179,8 @@ func FuzzCQE(f *testing.F) {
 
 // transfer posts a request of one buffer.
 func (q *sendQueue) transfer(id uint64, op driver.Op, flags driver.Flags, local driver.SGE, remote driver.Target) error {
-	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Local: []driver.SGE{local}, Len: local.Len, Remote: remote})
+	return q.Post(&driver.Request{ID: id, Op: op, Flags: flags, Local: []driver.SGE{local}, Len: local.Len,
+		Remote: remote})
 }
 
 // inline posts a request that carries its data.

@@ -102,14 +102,16 @@ func (s *sendQueue) Post(r *driver.Request) error {
 			s.changes = append(s.changes, keyChange{wr.WRID, r.Imm, true})
 		}
 	case driver.OpFetchAdd, driver.OpCompareSwap:
-		*wr.WR.Atomic() = abi.RxeSendWRWRAtomic{RemoteAddr: r.Remote.Addr, RKey: r.Remote.Key, CompareAdd: r.Operand, Swap: r.Swap}
+		*wr.WR.Atomic() = abi.RxeSendWRWRAtomic{RemoteAddr: r.Remote.Addr, RKey: r.Remote.Key, CompareAdd: r.Operand,
+			Swap: r.Swap}
 	case driver.OpAtomicWrite:
 		binary.NativeEndian.PutUint64(tail, r.Operand)
 	case driver.OpFlush:
 		*wr.WR.Flush() = flushBody(r)
 	case driver.OpBind:
 		b := &r.Bind
-		*wr.WR.MW() = abi.RxeSendWRWRMW{Addr: b.Addr, Length: b.Len, MRLKey: b.LocalKey, MWRKey: b.OldKey, RKey: b.NewKey, Access: uint32(b.Access)}
+		*wr.WR.MW() = abi.RxeSendWRWRMW{Addr: b.Addr, Length: b.Len, MRLKey: b.LocalKey, MWRKey: b.OldKey,
+			RKey: b.NewKey, Access: uint32(b.Access)}
 		if b.Type == driver.MWType2 {
 			s.changes = append(s.changes, keyChange{wr.WRID, b.NewKey, false})
 		}
@@ -119,7 +121,8 @@ func (s *sendQueue) Post(r *driver.Request) error {
 }
 
 func flushBody(r *driver.Request) abi.RxeSendWRWRFlush {
-	body := abi.RxeSendWRWRFlush{RemoteAddr: r.Remote.Addr, Length: r.Len, RKey: r.Remote.Key, Type: abi.FlushGlobal, Level: abi.FlushRange}
+	body := abi.RxeSendWRWRFlush{RemoteAddr: r.Remote.Addr, Length: r.Len, RKey: r.Remote.Key, Type: abi.FlushGlobal,
+		Level: abi.FlushRange}
 	if r.Flush.Persistent {
 		body.Type = abi.FlushPersistent
 	}

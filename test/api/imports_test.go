@@ -77,7 +77,8 @@ func TestImportsPointDown(t *testing.T) {
 
 func TestKernelAndVendorsStayBehindTheContract(t *testing.T) {
 	for from, imports := range dependencies(t) {
-		aboveContract := slices.ContainsFunc([]string{"uverbs", "rdmacm", "rdmanet", "mrcache", "transfer", "uverbstest"},
+		aboveContract := slices.ContainsFunc([]string{"uverbs", "rdmacm", "rdmanet", "mrcache", "transfer",
+			"uverbstest"},
 			func(folder string) bool { return within(from, folder) && from != "uverbs/ioctl" })
 		for _, to := range imports {
 			assert.False(t, aboveContract && within(to, "internal/sys"), "%s imports the kernel layer, %s", from, to)

@@ -47,11 +47,14 @@ func TestCardTakesTheLivePortAndAFullMembersKey(t *testing.T) {
 
 func TestCardWithoutRoCE(t *testing.T) {
 	h := withCard(t, "roce=off")
-	assert.Equal(t, uverbs.FeatureRawPacket, h.Dev.Features()&(uverbs.FeatureRawPacket|uverbs.FeatureRC|uverbs.FeatureUD))
-	rig.Refused(t, rig.Err(h.PD.CreateQP(uverbs.QPConfig{SendCQ: h.CQ(uverbs.CQConfig{})})), uverbs.ErrNotSupported, "RoCE is off")
+	assert.Equal(t, uverbs.FeatureRawPacket,
+		h.Dev.Features()&(uverbs.FeatureRawPacket|uverbs.FeatureRC|uverbs.FeatureUD))
+	rig.Refused(t, rig.Err(h.PD.CreateQP(uverbs.QPConfig{SendCQ: h.CQ(uverbs.CQConfig{})})), uverbs.ErrNotSupported,
+		"RoCE is off")
 	assert.Regexp(t, `fail +mlx5_0/1 +RoCE`, doctor(t, ""))
 
-	change(t, "modprobe rdma_rxe; ip link add soft type dummy; ip address add 203.0.113.1/24 dev soft; ip link set soft up; rdma link add rxe0 type rxe netdev soft",
+	change(t, "modprobe rdma_rxe; ip link add soft type dummy; ip address add 203.0.113.1/24 dev soft; ip link set "+
+		"soft up; rdma link add rxe0 type rxe netdev soft",
 		"rdma link delete rxe0")
 	dev := rig.Must(uverbs.Open(""))(t)
 	assert.Equal(t, "rxe0", dev.String())
@@ -61,7 +64,8 @@ func TestCardWithoutRoCE(t *testing.T) {
 
 func TestCardThatNeedsRelaxedOrdering(t *testing.T) {
 	h := withCard(t, "ordering=relaxed")
-	rig.Refused(t, rig.Err(h.PD.Alloc(8, uverbs.AccessLocalWrite)), uverbs.ErrNotSupported, "only with AccessRelaxedOrdering")
+	rig.Refused(t, rig.Err(h.PD.Alloc(8, uverbs.AccessLocalWrite)), uverbs.ErrNotSupported,
+		"only with AccessRelaxedOrdering")
 	h.Alloc(8, uverbs.AccessRelaxedOrdering)
 }
 

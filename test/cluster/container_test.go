@@ -78,7 +78,8 @@ func TestDeviceFilesAreKnownByTheirNumbers(t *testing.T) {
 	on(t, guest.RXE)
 	infos := rig.Must(uverbs.Devices())(t)
 	first, second := infos[0].Path, infos[1].Path
-	change(t, fmt.Sprintf("mv %[1]s /dev/aside; mv %[2]s %[1]s", first, second), fmt.Sprintf("mv %[1]s %[2]s; mv /dev/aside %[1]s", first, second))
+	change(t, fmt.Sprintf("mv %[1]s /dev/aside; mv %[2]s %[1]s", first, second),
+		fmt.Sprintf("mv %[1]s %[2]s; mv /dev/aside %[1]s", first, second))
 	rig.Refused(t, rig.Err(uverbs.Open(guest.A.Device)), uverbs.ErrNoDevice, "not this device's file")
 	h := rig.Open(t, guest.B.Device, netip.Addr{})
 	assert.Equal(t, first, h.Dev.Info().Path)
@@ -126,7 +127,8 @@ func TestServerOutOfDescriptorsWorksOrSaysSo(t *testing.T) {
 		address, failures := echo(t, far, rdmanet.Options{})
 		// Its own address gives the client its device, and leaves that of the listener closed.
 		near, _ := echo(t, netip.AddrPortFrom(guest.A.IPv4, 0).String(), rdmanet.Options{})
-		first := rig.Must((&rdmanet.Dialer{LocalAddr: netip.AddrPortFrom(guest.A.IPv4, 0)}).DialRDMA(t.Context(), "rdma", near))(t)
+		first := rig.Must((&rdmanet.Dialer{LocalAddr: netip.AddrPortFrom(guest.A.IPv4, 0)}).DialRDMA(t.Context(),
+			"rdma", near))(t)
 		defer first.Close()
 		var hoard []*os.File
 		for file, err := os.Open(os.DevNull); err == nil; file, err = os.Open(os.DevNull) {

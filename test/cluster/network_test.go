@@ -25,12 +25,15 @@ func TestConnectionOutlivesAFailedARP(t *testing.T) {
 	address, _ := echo(t, far, rdmanet.Options{})
 	c := dial(t, address, rdmanet.Options{})
 	echoes(t, c)
-	change(t, "echo 100 >/proc/sys/net/ipv4/neigh/veth0/retrans_time_ms", "echo 1000 >/proc/sys/net/ipv4/neigh/veth0/retrans_time_ms")
+	change(t, "echo 100 >/proc/sys/net/ipv4/neigh/veth0/retrans_time_ms",
+		"echo 1000 >/proc/sys/net/ipv4/neigh/veth0/retrans_time_ms")
 	mend := guest.Netem(t, "loss 100%", guest.A)
 	neighbour := guest.B.IPv4.String() + " dev veth0" // The guest's entry is permanent.
 	change(t, "ip neigh delete "+neighbour, "ip neigh replace "+neighbour+" lladdr $(cat /sys/class/net/veth1/address)")
 	shell(t, "ip neigh replace "+neighbour+" use")
-	rig.Until(t, "ARP to fail", func() bool { return strings.Contains(shell(t, "ip -4 neigh show dev veth0"), "FAILED") })
+	rig.Until(t, "ARP to fail", func() bool {
+		return strings.Contains(shell(t, "ip -4 neigh show dev veth0"), "FAILED")
+	})
 	mend()
 	echoes(t, c)
 }
@@ -70,7 +73,8 @@ func TestMixedMTUs(t *testing.T) {
 
 func TestSwitchWithASmallMTU(t *testing.T) {
 	on(t, guest.RXE)
-	change(t, "tc qdisc add dev veth1 ingress; tc filter add dev veth1 ingress matchall action police mtu 1514 conform-exceed drop/ok",
+	change(t, "tc qdisc add dev veth1 ingress; tc filter add dev veth1 ingress matchall action police mtu 1514 "+
+		"conform-exceed drop/ok",
 		"tc qdisc delete dev veth1 ingress")
 	for _, mtus := range [][2]int{{1024, 0}, {0, 1024}} {
 		address, _ := echo(t, far, rdmanet.Options{MTU: mtus[0]})
@@ -108,7 +112,8 @@ func TestStaleConnectionGivesWay(t *testing.T) {
 	defer l.Close()
 	x := a.End(uverbs.QPConfig{})
 	connect := func() (client, server *rdmacm.Conn) {
-		client, x.Peer = rig.Must(rdmacm.Resolve(t.Context(), l.Addr().String(), rdmacm.Config{}))(t), b.End(uverbs.QPConfig{})
+		client, x.Peer = rig.Must(rdmacm.Resolve(t.Context(), l.Addr().String(),
+			rdmacm.Config{}))(t), b.End(uverbs.QPConfig{})
 		connected := rig.Go(func() error { return client.Connect(rig.Context(t), x.QP, rdmacm.Params{}) })
 		server = rig.Must(rig.Must(l.Next(rig.Context(t)))(t).Accept(rig.Context(t), x.Peer.QP, rdmacm.Params{}))(t)
 		t.Cleanup(func() { assert.NoError(t, errors.Join(client.Close(), server.Close())) })

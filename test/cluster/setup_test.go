@@ -59,7 +59,8 @@ func inNamespace(t *testing.T, name string, prepare func()) bool {
 	change(t, "ip netns add "+name, "ip netns delete "+name)
 	prepare()
 	only := "-test.run=^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
-	out := guest.Run(t, "ip", "netns", "exec", name, "env", namespaceVariable+"=1", rig.Must(os.Executable())(t), "-test.v", only)
+	out := guest.Run(t, "ip", "netns", "exec", name, "env", namespaceVariable+"=1", rig.Must(os.Executable())(t),
+		"-test.v", only)
 	require.Contains(t, out, "--- PASS: "+t.Name())
 	return false
 }

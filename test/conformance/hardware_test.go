@@ -16,15 +16,19 @@ import (
 )
 
 var (
-	device     = flag.String("device", os.Getenv("GOVERBS_DEVICE"), "the device to test; if empty, each that has an active port")
-	peer       = flag.String("peer", os.Getenv("GOVERBS_PEER"), "a second device of the same kind that the first can reach")
+	device = flag.String("device", os.Getenv("GOVERBS_DEVICE"),
+		"the device to test; if empty, each that has an active port")
+	peer = flag.String("peer", os.Getenv("GOVERBS_PEER"),
+		"a second device of the same kind that the first can reach")
 	source     = flag.String("source", os.Getenv("GOVERBS_SOURCE"), "the device's address, if not its default one")
-	peerSource = flag.String("peer-source", os.Getenv("GOVERBS_PEER_SOURCE"), "the peer's address, if not its default one")
-	seed       = flag.Uint64("seed", 0, "vary the random test")
+	peerSource = flag.String("peer-source", os.Getenv("GOVERBS_PEER_SOURCE"),
+		"the peer's address, if not its default one")
+	seed = flag.Uint64("seed", 0, "vary the random test")
 )
 
 func TestDevices(t *testing.T) {
-	target := conformance.Target{Foreign: true, Peer: *peer, Source: address(t, *source), PeerSource: address(t, *peerSource), Seed: *seed}
+	target := conformance.Target{Foreign: true, Peer: *peer, Source: address(t, *source),
+		PeerSource: address(t, *peerSource), Seed: *seed}
 	if *peer == "" && *peerSource == "" {
 		target.PeerSource = target.Source
 	}

@@ -52,14 +52,20 @@ func TestLimitsAreNamedAndNothingIsPosted(t *testing.T) {
 		`MTU.* 8928`:        refused(func(q uverbs.Batch) { q.Send(2, 0, a.mr.Section(0, mtu+1)) }),
 		`MaxInline\) is 32`: refused(func(q uverbs.Batch) { q.SendInline(2, 0, make([]byte, 33)) }),
 		`MaxSendSGE.* 2`:    refused(func(q uverbs.Batch) { q.Send(2, 0, small, small, small) }),
-		`QP number.* 65535`: refused(func(q uverbs.Batch) { q.To(uverbs.Dest{AH: a.peer.AH, QP: 1 << 16}); q.Send(2, 0) }),
-		`SendDepth.* 1024`:  create(uverbs.QPConfig{SendDepth: 1025}),
-		`MaxInline is 33`:   create(uverbs.QPConfig{MaxInline: 33}),
-		`Depth.* 32768`:     errOf(a.dev.CreateCQ(uverbs.CQConfig{Depth: 32769})),
+		`QP number.* 65535`: refused(func(q uverbs.Batch) {
+			q.To(uverbs.Dest{AH: a.peer.AH, QP: 1 << 16})
+			q.Send(2,
+				0)
+		}),
+		`SendDepth.* 1024`: create(uverbs.QPConfig{SendDepth: 1025}),
+		`MaxInline is 33`:  create(uverbs.QPConfig{MaxInline: 33}),
+		`Depth.* 32768`:    errOf(a.dev.CreateCQ(uverbs.CQConfig{Depth: 32769})),
 	}
 	if !a.lacks(uverbs.FeatureRead) {
 		cases[`MaxReadSGE.* 1`] = refused(func(q uverbs.Batch) { q.Read(2, b.mr.Remote(), 0, small, small) })
-		cases[`largest RDMA size.* 16777216`] = refused(func(q uverbs.Batch) { q.Read(2, huge.Remote(), 0, huge.Local()) })
+		cases[`largest RDMA size.* 16777216`] = refused(func(q uverbs.Batch) {
+			q.Read(2, huge.Remote(), 0, huge.Local())
+		})
 	}
 	if !a.lacks(uverbs.FeatureWrite) {
 		cases[`MaxWriteSGE.* 1`] = refused(func(q uverbs.Batch) { q.Write(2, b.mr.Remote(), 0, small, small) })
@@ -124,7 +130,8 @@ func TestRNRRetriesCanBeLimited(t *testing.T) {
 	a, b := newNode(t, srd), newNode(t, srd)
 	require.NoError(t, b.qp.Activate())
 	require.NoError(t, a.qp.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateRTR)}))
-	err := a.qp.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateRTS), SendPSN: uverbs.Set[uint32](0), RNRRetries: uverbs.Set(1)})
+	err := a.qp.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateRTS), SendPSN: uverbs.Set[uint32](0),
+		RNRRetries: uverbs.Set(1)})
 	if !a.has(uverbs.FeatureRead) { // The model's first generation has neither.
 		require.ErrorIs(t, err, uverbs.ErrNotSupported)
 		return

@@ -24,9 +24,10 @@ func TestEveryFormOfSend(t *testing.T) {
 			hasImm bool
 			fill   func(uverbs.Batch)
 		}{
-			"empty":      {0, false, func(q uverbs.Batch) { q.Send(1, 0) }},
-			"the MTU":    {mtu, false, func(q uverbs.Batch) { q.Send(1, 0, a.mr.Section(0, mtu)) }},
-			"list":       {300, true, func(q uverbs.Batch) { q.SendImm(1, imm, 0, a.mr.Section(0, 100), a.mr.Section(100, 200)) }},
+			"empty":   {0, false, func(q uverbs.Batch) { q.Send(1, 0) }},
+			"the MTU": {mtu, false, func(q uverbs.Batch) { q.Send(1, 0, a.mr.Section(0, mtu)) }},
+			"list": {300, true,
+				func(q uverbs.Batch) { q.SendImm(1, imm, 0, a.mr.Section(0, 100), a.mr.Section(100, 200)) }},
 			"inline":     {32, false, func(q uverbs.Batch) { q.SendInline(1, 0, out[:32]) }},
 			"inline imm": {7, true, func(q uverbs.Batch) { q.SendImmInline(1, imm, 0, out[:3], out[3:7]) }},
 		} {

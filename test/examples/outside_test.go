@@ -20,7 +20,8 @@ func TestExamplesBuildOutsideTheModule(t *testing.T) {
 	require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join(root, "examples"))))
 	sums, err := os.ReadFile(filepath.Join(root, "go.sum"))
 	require.NoError(t, err)
-	module := "module example.com/user\nrequire github.com/goverbs/goverbs v0.0.0\nreplace github.com/goverbs/goverbs => " + strconv.Quote(root) + "\n"
+	module := "module example.com/user\nrequire github.com/goverbs/goverbs v0.0.0\nreplace " +
+		"github.com/goverbs/goverbs => " + strconv.Quote(root) + "\n"
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "go.mod"), []byte(module), 0o600))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "go.sum"), sums, 0o600))
 

@@ -27,7 +27,8 @@ func TestPodTakesOnlyItsOwnAddress(t *testing.T) {
 		assert.Equal(w, pods, x.Endpoint().GID)
 		assert.Equal(w, pods, rig.Must(a.PD.CreateAH(x.Peer.Endpoint().Path()))(w).Path().Source)
 		x.Ping()
-		assert.Equal(w, hosts, a.End(uverbs.QPConfig{Source: hosts}).Endpoint().GID, "what is asked for by name is given")
+		assert.Equal(w, hosts, a.End(uverbs.QPConfig{Source: hosts}).Endpoint().GID,
+			"what is asked for by name is given")
 
 		pod.hidden = []netip.Addr{hosts, pods}
 		err := rig.Err(w.open(pod.host()).End(uverbs.QPConfig{}).QP.Endpoint())
@@ -38,7 +39,8 @@ func TestPodTakesOnlyItsOwnAddress(t *testing.T) {
 func TestOpenPrefersADeviceThatCanConnect(t *testing.T) {
 	inWorld(t, func(w *world) {
 		host := shimOf(w.HostWith(
-			device("10.0.0.1"), device("10.0.0.2"), device("10.0.0.3"), infiniBand("10.0.0.4", 0x7fff), device("10.0.0.5")))
+			device("10.0.0.1"), device("10.0.0.2"), device("10.0.0.3"), infiniBand("10.0.0.4",
+				0x7fff), device("10.0.0.5")))
 		w.PortDown("10.0.0.1")
 		host.hidden = []netip.Addr{netip.MustParseAddr("10.0.0.3")}
 		host.wrap = func(name string, d driver.Device) driver.Device {

@@ -19,7 +19,8 @@ func TestNoErrnoComesBare(t *testing.T) {
 	inWorld(t, func(w *world) {
 		const lastOfLinux = 133
 		for errno := syscall.Errno(1); errno <= lastOfLinux; errno++ {
-			dev := rig.Must(wrapped(w.client, func(d driver.Device) driver.Device { return failing{d, errno} }).Open(""))(w)
+			dev := rig.Must(wrapped(w.client,
+				func(d driver.Device) driver.Device { return failing{d, errno} }).Open(""))(w)
 			for _, err := range []error{rig.Err(dev.AllocPD()), rig.Err(dev.CreateCQ(uverbs.CQConfig{}))} {
 				require.ErrorIs(w, err, errno)
 				assert.True(w, strings.HasSuffix(err.Error(), " ("+errno.Error()+")"), "%v", err)
@@ -57,7 +58,8 @@ func TestTwoOpensAreToldApart(t *testing.T) {
 	inWorld(t, func(w *world) {
 		x, _ := w.pair(uverbs.QPConfig{})
 		other := w.open(w.client).Alloc(8, 0)
-		rig.Refused(w, x.Try(func(b uverbs.Batch) { b.Send(0, 0, other.Local()) }), uverbs.ErrInvalid, "another Open of sim0")
+		rig.Refused(w, x.Try(func(b uverbs.Batch) { b.Send(0, 0, other.Local()) }), uverbs.ErrInvalid,
+			"another Open of sim0")
 	})
 }
 

@@ -47,7 +47,9 @@ func complaints(w *world, devices ...*uverbs.Device) (marked []string) {
 	for _, d := range devices {
 		require.NoError(w, d.Dump(&dump))
 	}
-	return slices.DeleteFunc(strings.Split(dump.String(), "\n\n"), func(p string) bool { return !strings.Contains(p, "\t! ") })
+	return slices.DeleteFunc(strings.Split(dump.String(), "\n\n"), func(p string) bool {
+		return !strings.Contains(p, "\t! ")
+	})
 }
 
 func TestDumpShowsASendThatWaitsForAReceive(t *testing.T) {
@@ -57,7 +59,8 @@ func TestDumpShowsASendThatWaitsForAReceive(t *testing.T) {
 		x.Post(func(b uverbs.Batch) { b.Send(1, 0) })
 		marked := complaints(w, x.Dev, y.Dev)
 		require.Len(w, marked, 2)
-		assert.Regexp(w, fmt.Sprintf(`(?s)^%s .*peer QP %d at %s.*the peer has posted no receive`, x.QP, y.QP.Number(), addrB), marked[0])
+		assert.Regexp(w, fmt.Sprintf(`(?s)^%s .*peer QP %d at %s.*the peer has posted no receive`, x.QP, y.QP.Number(),
+			addrB), marked[0])
 		assert.Regexp(w, fmt.Sprintf(`(?s)^%s .*! no receive is posted`, y.QP), marked[1])
 
 		y.Recv(1)
@@ -106,7 +109,8 @@ func TestLogAndDumpGiveTheCauseOfAFlush(t *testing.T) {
 func TestConnectionsAreLoggedAndCounted(t *testing.T) {
 	inWorld(t, func(w *world) {
 		var client, server journal
-		l := closing((&rdmanet.ListenConfig{Options: rdmanet.Options{Logger: server.logger()}, Host: w.server, Backlog: 1}).
+		l := closing((&rdmanet.ListenConfig{Options: rdmanet.Options{Logger: server.logger()}, Host: w.server,
+			Backlog: 1}).
 			Listen(w.Context(), "rdma", service))(w)
 		opts := rdmanet.Options{Logger: client.logger(), ReadBuffer: 4096}
 		c := closing(w.dial(service, opts))(w)

@@ -74,7 +74,9 @@ func TestChoicesThatAreNotTheRoutesAreRefused(t *testing.T) {
 		_, _, _, err := w.handshake(a.End(uverbs.QPConfig{Source: netip.MustParseAddr(other)}), y)
 		rig.Refused(w, err, uverbs.ErrInvalid, "Source", other)
 
-		i := slices.IndexFunc(rig.Must(a.Dev.GIDs())(w), func(g uverbs.GID) bool { return g.Addr.Is4() && g.Type == uverbs.GIDRoCEv1 })
+		i := slices.IndexFunc(rig.Must(a.Dev.GIDs())(w), func(g uverbs.GID) bool {
+			return g.Addr.Is4() && g.Type == uverbs.GIDRoCEv1
+		})
 		_, _, _, err = w.handshake(a.End(uverbs.QPConfig{GIDIndex: uverbs.Set(i)}), y)
 		rig.Refused(w, err, uverbs.ErrInvalid, "GIDIndex")
 	}, device(addrA, other), device(addrB))
@@ -90,7 +92,8 @@ func TestChoicesThatAreNotTheRoutesAreRefused(t *testing.T) {
 func TestRetryCountsStayWithTheirOwnQP(t *testing.T) {
 	inWorld(t, func(w *world) {
 		ctx, x := w.Context(), w.open(w.client).End(uverbs.QPConfig{})
-		listener := rig.Must(driver.HostRef(w.server).Host().NewCMID(ctx, driver.CMSpec{Space: driver.SpaceConnected, Backlog: 1}))(w)
+		listener := rig.Must(driver.HostRef(w.server).Host().NewCMID(ctx,
+			driver.CMSpec{Space: driver.SpaceConnected, Backlog: 1}))(w)
 		defer listener.Close(ctx)
 		require.NoError(w, errors.Join(listener.Bind(ctx, netip.MustParseAddrPort(service)), listener.Listen(ctx)))
 		c := closing(rdmacm.Resolve(ctx, service, rdmacm.Config{Host: w.client}))(w)
@@ -130,7 +133,8 @@ func TestLookupAndLostMembership(t *testing.T) {
 		x, y := w.open(w.client).End(ud), w.open(w.server).End(ud)
 		l := closing(rdmacm.ListenDatagram(ctx, service, rdmacm.Config{Host: w.server}))(w)
 		answered := rig.Go(func() error { return rig.Must(l.Next(ctx))(w).Answer(y.QP, []byte("here")) })
-		target := rig.Must(closing(rdmacm.ResolveDatagram(ctx, service, rdmacm.Config{Host: w.client}))(w).Lookup(ctx, x.QP, nil))(w)
+		target := rig.Must(closing(rdmacm.ResolveDatagram(ctx, service, rdmacm.Config{Host: w.client}))(w).Lookup(ctx,
+			x.QP, nil))(w)
 		require.NoError(w, <-answered)
 		x.Peer, x.Dest = y, uverbs.Dest{AH: rig.Must(x.PD.CreateAH(target.Path))(w), QP: target.QP, QKey: target.QKey}
 		x.Ping()

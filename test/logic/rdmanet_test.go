@@ -29,7 +29,10 @@ import (
 func TestHTTP(t *testing.T) {
 	inWorld(t, func(w *world) {
 		body := rig.Pattern(1, 1<<20)
-		server := http.Server{Handler: http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { _, _ = out.Write(body) })}
+		server := http.Server{Handler: http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
+			_,
+				_ = out.Write(body)
+		})}
 		l := w.listen(":80", rdmanet.Options{})
 		go func() { _ = server.Serve(l) }()
 		defer server.Close()
@@ -89,7 +92,8 @@ func TestListenerReportsItsOwnFailures(t *testing.T) {
 		hello := rsocket.Memory{Recv: make([]byte, 8192), Addr: 1 << 20}.Hello()
 		hello.Extended = false
 		c := closing(rdmacm.Resolve(w.Context(), service, rdmacm.Config{Host: w.client}))(w)
-		_ = c.Connect(w.Context(), w.open(w.client).End(uverbs.QPConfig{}).QP, rdmacm.Params{PrivateData: hello.Marshal()})
+		_ = c.Connect(w.Context(), w.open(w.client).End(uverbs.QPConfig{}).QP,
+			rdmacm.Params{PrivateData: hello.Marshal()})
 		synctest.Wait()
 		for conn, err := l.Accept(); !errors.Is(err, syscall.EMSGSIZE); conn, err = l.Accept() {
 			require.NoError(w, err) // Ours has asked again, and that may come first.
@@ -171,7 +175,8 @@ func TestAddressesBehaveAsTCPs(t *testing.T) {
 
 func TestWithoutADeviceProgramsCanFallBack(t *testing.T) {
 	inWorld(t, func(w *world) {
-		efa := w.HostWith(uverbstest.Device{Model: uverbstest.EFA, Ports: []uverbstest.Port{{Addrs: []string{"192.0.2.3"}}}})
+		efa := w.HostWith(uverbstest.Device{Model: uverbstest.EFA,
+			Ports: []uverbstest.Port{{Addrs: []string{"192.0.2.3"}}}})
 		for _, host := range []uverbs.Host{w.HostWith(), efa} {
 			err := rig.Err((&rdmanet.Dialer{Host: host}).DialRDMA(w.Context(), "rdma", service))
 			require.ErrorIs(w, err, uverbs.ErrNoDevice)

@@ -49,7 +49,8 @@ func device(addrs ...string) uverbstest.Device {
 }
 
 func infiniBand(addr string, keys ...uverbs.PKey) uverbstest.Device {
-	return uverbstest.Device{Model: uverbstest.ConnectXInfiniBand, Ports: []uverbstest.Port{{Addrs: []string{addr}, PKeys: keys}}}
+	return uverbstest.Device{Model: uverbstest.ConnectXInfiniBand,
+		Ports: []uverbstest.Port{{Addrs: []string{addr}, PKeys: keys}}}
 }
 
 func withMTU(addr string, mtu int) uverbstest.Device {

@@ -27,7 +27,9 @@ func (s *shim) Interfaces() ([]driver.Interface, error) {
 	list, err := s.Host.Interfaces()
 	for i := range list {
 		before := len(list[i].Addrs)
-		list[i].Addrs = slices.DeleteFunc(list[i].Addrs, func(a netip.Addr) bool { return slices.Contains(s.hidden, a) })
+		list[i].Addrs = slices.DeleteFunc(list[i].Addrs, func(a netip.Addr) bool {
+			return slices.Contains(s.hidden, a)
+		})
 		if len(list[i].Addrs) < before {
 			list[i].MAC = nil
 		}

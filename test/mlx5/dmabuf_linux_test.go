@@ -20,7 +20,8 @@ func udmabuf(t *testing.T, size int) (dmabuf, memory *os.File) {
 		create      = 0x40187542 // UDMABUF_CREATE
 		closeOnExec = 1
 	)
-	memory = os.NewFile(uintptr(rig.Must(unix.MemfdCreate("dmabuf", unix.MFD_ALLOW_SEALING|unix.MFD_CLOEXEC))(t)), "memfd")
+	memory = os.NewFile(uintptr(rig.Must(unix.MemfdCreate("dmabuf", unix.MFD_ALLOW_SEALING|unix.MFD_CLOEXEC))(t)),
+		"memfd")
 	t.Cleanup(func() { require.NoError(t, memory.Close()) })
 	require.NoError(t, memory.Truncate(int64(size)))
 	rig.Must(unix.FcntlInt(memory.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK))(t)

@@ -109,7 +109,9 @@ func TestQPsCostTheSameHoweverMany(t *testing.T) {
 	pinned, heap := create()
 	census := guest.TakeCensus(t)
 	morePinned, moreHeap := create()
-	assert.Equal(t, uint64(4*(group+group/64)), morePinned-pinned, "a page of rings each, and a cache line for its record")
+	assert.Equal(t, uint64(4*(group+group/64)), morePinned-pinned,
+		"a page of rings each, and a cache line for its record")
 	assert.Less(t, (moreHeap-heap)/group, uint64(4<<10))
-	assert.Empty(t, guest.TakeCensus(t).Since(census, "pinned", deviceName+" qp"), "no more doorbell pages or descriptors")
+	assert.Empty(t, guest.TakeCensus(t).Since(census, "pinned", deviceName+" qp"),
+		"no more doorbell pages or descriptors")
 }

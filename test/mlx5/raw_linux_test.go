@@ -42,7 +42,8 @@ func TestRawPackets(t *testing.T) {
 	t.Run("Unprivileged", func(t *testing.T) {
 		guest.Child{UID: guest.Nobody}.Run(t, func() {
 			h := rig.Open(t, deviceName, netip.Addr{})
-			_, err := h.PD.CreateQP(uverbs.QPConfig{Type: uverbs.RawPacket, SendCQ: h.CQ(uverbs.CQConfig{}), SendDepth: 1, RecvDepth: 1})
+			_, err := h.PD.CreateQP(uverbs.QPConfig{Type: uverbs.RawPacket, SendCQ: h.CQ(uverbs.CQConfig{}),
+				SendDepth: 1, RecvDepth: 1})
 			rig.Refused(t, err, syscall.EPERM, "CAP_NET_RAW")
 		})
 	})
@@ -58,7 +59,8 @@ type wire struct {
 }
 
 func (w *wire) end() *rig.End {
-	return w.h.End(uverbs.QPConfig{Type: uverbs.RawPacket, SendDepth: 2, RecvDepth: rawDepth, MaxInline: 128, MaxTSOHeader: 78})
+	return w.h.End(uverbs.QPConfig{Type: uverbs.RawPacket, SendDepth: 2, RecvDepth: rawDepth, MaxInline: 128,
+		MaxTSOHeader: 78})
 }
 
 // listen returns an active QP that gets what the rule matches.
@@ -152,7 +154,8 @@ func (w *wire) segmentation() {
 		}
 		rig.Quiet(w, e.RecvCQ)
 		if round%3 == 0 { // which shifts the next header by an odd number of blocks
-			w.send(frame{mac: net.HardwareAddr{2, 0, 0, 0, 0, 9}, from: f.from, to: f.to, protocol: uverbs.UDP, payload: make([]byte, 58)}, 0)
+			w.send(frame{mac: net.HardwareAddr{2, 0, 0, 0, 0, 9}, from: f.from, to: f.to, protocol: uverbs.UDP,
+				payload: make([]byte, 58)}, 0)
 		}
 	}
 }
@@ -173,13 +176,17 @@ func (w *wire) steering() {
 		rule      uverbs.FlowRule
 		hit, miss frame
 	}{
-		"MAC":       {uverbs.FlowRule{DstMAC: usual.mac}, usual, with(func(f *frame) { f.mac = net.HardwareAddr{2, 0, 0, 0, 0, 3} })},
+		"MAC": {uverbs.FlowRule{DstMAC: usual.mac}, usual,
+			with(func(f *frame) { f.mac = net.HardwareAddr{2, 0, 0, 0, 0, 3} })},
 		"EtherType": {uverbs.FlowRule{EtherType: uverbs.Set[uint16](0x0800)}, usual, six("[2001:db8:1::2]:2000")},
 		"VLAN":      {uverbs.FlowRule{VLAN: uverbs.Set[uint16](300)}, tagged(300), tagged(301)},
-		"IPv4":      {uverbs.FlowRule{SrcIP: prefix("198.51.100.0/25")}, usual, with(func(f *frame) { f.from = address("198.51.100.129:1000") })},
-		"IPv6":      {uverbs.FlowRule{DstIP: prefix("2001:db8:1::/48")}, six("[2001:db8:1::2]:2000"), six("[2001:db8:2::2]:2000")},
-		"TCP":       {uverbs.FlowRule{Protocol: uverbs.TCP, SrcPort: uverbs.Set[uint16](1000)}, tcp, usual},
-		"UDP":       {uverbs.FlowRule{Protocol: uverbs.UDP, DstPort: uverbs.Set[uint16](2000)}, usual, with(func(f *frame) { f.to = address("198.51.100.2:2001") })},
+		"IPv4": {uverbs.FlowRule{SrcIP: prefix("198.51.100.0/25")}, usual,
+			with(func(f *frame) { f.from = address("198.51.100.129:1000") })},
+		"IPv6": {uverbs.FlowRule{DstIP: prefix("2001:db8:1::/48")}, six("[2001:db8:1::2]:2000"),
+			six("[2001:db8:2::2]:2000")},
+		"TCP": {uverbs.FlowRule{Protocol: uverbs.TCP, SrcPort: uverbs.Set[uint16](1000)}, tcp, usual},
+		"UDP": {uverbs.FlowRule{Protocol: uverbs.UDP, DstPort: uverbs.Set[uint16](2000)}, usual,
+			with(func(f *frame) { f.to = address("198.51.100.2:2001") })},
 	} {
 		w.Log(name)
 		e, flow := w.listen(c.rule)

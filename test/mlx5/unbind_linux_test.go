@@ -74,7 +74,8 @@ func TestUnbindUnderTraffic(t *testing.T) {
 		guest.CheckLeaks(t)
 		h, mr := open(t)
 		events := h.Events()
-		idle, held := loop(h, uverbs.QPConfig{}, uverbs.ConnectOptions{}), loop(h, uverbs.QPConfig{}, uverbs.ConnectOptions{})
+		idle, held := loop(h, uverbs.QPConfig{}, uverbs.ConnectOptions{}), loop(h, uverbs.QPConfig{},
+			uverbs.ConnectOptions{})
 		batch := held.Begin()
 		batch.WriteInline(1, mr.Remote(), 0, []byte("before"))
 

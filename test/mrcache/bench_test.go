@@ -75,7 +75,8 @@ func countSystemCalls(tb testing.TB, f func()) uint64 {
 
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id}, 0, -1, -1, unix.PERF_FLAG_FD_CLOEXEC)
+	fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id}, 0, -1, -1,
+		unix.PERF_FLAG_FD_CLOEXEC)
 	require.NoError(tb, err)
 	defer unix.Close(fd)
 	f()

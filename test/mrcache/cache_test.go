@@ -165,7 +165,8 @@ func TestEvictsAtTheMemlockLimit(t *testing.T) {
 		for range 20 {
 			acquire(t, c, make([]byte, size), 0).Release()
 		}
-		assert.Equal(t, mrcache.Stats{Entries: limit / size, Bytes: limit, Misses: 20, Evictions: 20 - limit/size}, c.Stats())
+		assert.Equal(t, mrcache.Stats{Entries: limit / size, Bytes: limit, Misses: 20, Evictions: 20 - limit/size},
+			c.Stats())
 
 		for range limit / size {
 			acquire(t, c, make([]byte, size), 0)

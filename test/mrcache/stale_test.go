@@ -62,7 +62,8 @@ func runRace(t *testing.T, policy mrcache.MappingPolicy, rounds uint64) error {
 func (r *race) work(ctx context.Context, l *loop) error {
 	size := os.Getpagesize()
 	for round := r.started.Add(1); round <= r.rounds; round = r.started.Add(1) {
-		p, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		p, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE,
+			unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 		if err != nil {
 			return err
 		}

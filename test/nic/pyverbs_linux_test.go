@@ -26,7 +26,8 @@ const pyverbsSuite = "/usr/share/doc/rdma-core/tests"
 var (
 	onInfiniBand = []string{
 		"test_addr.AHTest.test_create_ah", "test_atomic", "test_cq", "test_cq_events", "test_cqex",
-		"test_device.DMTest", "test_mr.MRTest", "test_mr.MWTest", "test_mr.DeviceMemoryAPITest", "test_mr.DeviceMemoryTest",
+		"test_device.DMTest", "test_mr.MRTest", "test_mr.MWTest", "test_mr.DeviceMemoryAPITest",
+		"test_mr.DeviceMemoryTest",
 		"test_mlx5_dc.DCTest.test_dc_send", "test_mlx5_dc.DCTest.test_dc_rdma_write",
 		"test_qpex.QpExTestCase.test_qp_ex_ud_send_imm", "test_qpex.QpExTestCase.test_qp_ex_ud_zero_size",
 		"test_qpex.QpExTestCase.test_qp_ex_xrc_send_imm", "test_qpex.QpExTestCase.test_qp_ex_rc_rdma_write_imm",
@@ -35,7 +36,8 @@ var (
 	}
 	onEthernet = []string{
 		"test_flow", "test_mlx5_timestamp.TimeStampTest.test_timestamp_free_running_recv_raw_traffic",
-		"test_rdmacm.CMTestCase.test_rdmacm_async_multicast_traffic", "test_rdmacm.CMTestCase.test_rdmacm_async_udp_traffic",
+		"test_rdmacm.CMTestCase.test_rdmacm_async_multicast_traffic",
+		"test_rdmacm.CMTestCase.test_rdmacm_async_udp_traffic",
 	}
 )
 
@@ -47,11 +49,13 @@ func TestPyverbs(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "tests")
 	require.NoError(t, os.Mkdir(dir, 0o755))
 	// The runner imports every module it finds, so it gets only these.
-	for _, name := range append(strings.Fields("__init__ args_parser run_tests base base_rdmacm efa_base mlx5_base rdmacm_utils utils"), chosen...) {
+	for _, name := range append(strings.Fields("__init__ args_parser run_tests base base_rdmacm efa_base mlx5_base "+
+		"rdmacm_utils utils"), chosen...) {
 		module, _, _ := strings.Cut(name, ".")
 		require.NoError(t, os.WriteFile(filepath.Join(dir, module+".py"), pythonModule(t, module), 0o644))
 	}
-	cmd := exec.CommandContext(t.Context(), "/usr/bin/python3", append([]string{filepath.Join(dir, "run_tests.py"), "-v", "--dev", device}, chosen...)...)
+	cmd := exec.CommandContext(t.Context(), "/usr/bin/python3",
+		append([]string{filepath.Join(dir, "run_tests.py"), "-v", "--dev", device}, chosen...)...)
 	cmd.Dir = dir
 	suite := guest.StartCommand(t, cmd)
 	for _, name := range chosen { // each has its own time limit, since all together take minutes on a busy host

@@ -70,7 +70,8 @@ func pingpong(t *testing.T, line string, env ...string) {
 
 func TestPingpong(t *testing.T) {
 	lines := []string{
-		"ibv_rc_pingpong -c", "ibv_uc_pingpong -c -e", "ibv_ud_pingpong -c -e", "ibv_srq_pingpong -c -e -q 4", "ibv_xsrq_pingpong -e",
+		"ibv_rc_pingpong -c", "ibv_uc_pingpong -c -e", "ibv_ud_pingpong -c -e", "ibv_srq_pingpong -c -e -q 4",
+		"ibv_xsrq_pingpong -e",
 	}
 	if ethernet() { // RoCE v1, and RoCE v2 over IPv6
 		lines = append(lines, "ibv_rc_pingpong -c -e -g 2", "ibv_ud_pingpong -c -e -g 5")
@@ -124,7 +125,8 @@ func TestCounters(t *testing.T) {
 		require.NoError(t, err)
 		return n
 	}
-	for _, name := range []string{"hw_counters/rx_write_requests", "counters/port_xmit_packets", "counters/port_rcv_data"} {
+	for _, name := range []string{"hw_counters/rx_write_requests", "counters/port_xmit_packets",
+		"counters/port_rcv_data"} {
 		before := read(name)
 		guest.Run(t, guest.Binary(t, "nic-verbs"), "windows")
 		guest.Await(t, name+" to grow", func() bool { return read(name) > before })

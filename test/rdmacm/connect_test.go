@@ -39,7 +39,8 @@ func TestAddressFamilies(t *testing.T) {
 
 func TestHostName(t *testing.T) {
 	hosts := t.TempDir() + "/hosts"
-	require.NoError(t, os.WriteFile(hosts, []byte("127.0.0.1 server.test\n"+far().IPv4.String()+" server.test\n"), 0o644))
+	require.NoError(t, os.WriteFile(hosts, []byte("127.0.0.1 server.test\n"+far().IPv4.String()+" server.test\n"),
+		0o644))
 	require.NoError(t, unix.Mount(hosts, "/etc/hosts", "", unix.MS_BIND, ""))
 	defer func() { require.NoError(t, unix.Unmount("/etc/hosts", 0)) }()
 
@@ -104,7 +105,8 @@ func TestOptions(t *testing.T) {
 	const timeout, tos = 4096 * time.Nanosecond << 16, 0x68
 	l := listen(t, at(far().IPv4, 0), rdmacm.Config{AckTimeout: 2 * timeout})
 	client := resolve(t, l.Addr().String(), rdmacm.Config{TOS: tos, AckTimeout: timeout})
-	params := rdmacm.Params{Retries: uverbs.Set(3), RNRRetries: uverbs.Set(5), RNRDelay: uverbs.Set(20 * time.Microsecond)}
+	params := rdmacm.Params{Retries: uverbs.Set(3), RNRRetries: uverbs.Set(5),
+		RNRDelay: uverbs.Set(20 * time.Microsecond)}
 	connected := client.connect(t, params)
 	server := accept(t, next(t, l), uverbs.QPConfig{MaxInboundReads: uverbs.Set(2)}, rdmacm.Params{})
 	require.NoError(t, rig.Await(t, connected))
@@ -157,16 +159,20 @@ func TestLateReceiveDoesNotStall(t *testing.T) {
 func TestBadArguments(t *testing.T) {
 	checkLeaks(t)
 	ctx, l := rig.Context(t), listen(t, at(far().IPv4, 0), rdmacm.Config{})
-	rig.Refused(t, rig.Err(rdmacm.Listen(ctx, l.Addr().String(), rdmacm.Config{})), syscall.EADDRINUSE, l.Addr().String())
-	require.ErrorContains(t, rig.Err(rdmacm.Listen(ctx, "192.0.2.77:0", rdmacm.Config{})), "no RDMA device of this host")
+	rig.Refused(t, rig.Err(rdmacm.Listen(ctx, l.Addr().String(), rdmacm.Config{})), syscall.EADDRINUSE,
+		l.Addr().String())
+	require.ErrorContains(t, rig.Err(rdmacm.Listen(ctx, "192.0.2.77:0", rdmacm.Config{})),
+		"no RDMA device of this host")
 	rig.Refused(t, rig.Err(rdmacm.Resolve(ctx, "127.0.0.1:9", rdmacm.Config{})), uverbs.ErrUnreachable, "loopback")
 
 	client := resolve(t, l.Addr().String(), rdmacm.Config{})
 	connect := func(qp *uverbs.QP, params rdmacm.Params) error { return client.conn.Connect(ctx, qp, params) }
 	rig.Refused(t, connect(nil, rdmacm.Params{}), uverbs.ErrInvalid, "nil")
-	rig.Refused(t, connect(client.Host.End(uverbs.QPConfig{Type: uverbs.UD}).QP, rdmacm.Params{}), uverbs.ErrInvalid, "type UD")
+	rig.Refused(t, connect(client.Host.End(uverbs.QPConfig{Type: uverbs.UD}).QP, rdmacm.Params{}), uverbs.ErrInvalid,
+		"type UD")
 	rig.Refused(t, connect(client.QP, rdmacm.Params{Retries: uverbs.Set(8)}), uverbs.ErrInvalid, "Retries is 8")
-	rig.Refused(t, connect(client.QP, rdmacm.Params{RNRDelay: uverbs.Set(time.Second)}), uverbs.ErrInvalid, "RNRDelay is 1s")
+	rig.Refused(t, connect(client.QP, rdmacm.Params{RNRDelay: uverbs.Set(time.Second)}), uverbs.ErrInvalid,
+		"RNRDelay is 1s")
 	rig.Refused(t, client.conn.Disconnect(ctx), uverbs.ErrState, "not connected")
 	if guest.Kind() == guest.RXE {
 		elsewhere := endOn(t, rdmacm.Route{Device: guest.B.Device}, uverbs.QPConfig{})

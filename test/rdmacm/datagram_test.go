@@ -18,7 +18,8 @@ import (
 
 func resolveDatagram(t *testing.T, address string, source netip.Addr) (*rdmacm.Datagram, *rig.End) {
 	t.Helper()
-	d := rig.Must(rdmacm.ResolveDatagram(rig.Context(t), address, rdmacm.Config{Source: netip.AddrPortFrom(source, 0)}))(t)
+	d := rig.Must(rdmacm.ResolveDatagram(rig.Context(t), address,
+		rdmacm.Config{Source: netip.AddrPortFrom(source, 0)}))(t)
 	end := endOn(t, d.Route(), uverbs.QPConfig{Type: uverbs.UD})
 	t.Cleanup(func() { require.NoError(t, d.Close()) })
 	return d, end
@@ -39,7 +40,8 @@ func TestServiceLookup(t *testing.T) {
 	for range 2 {
 		d, client := resolveDatagram(t, l.Addr().String(), netip.Addr{})
 		rig.Refused(t, rig.Err(d.Lookup(ctx, client.QP, make([]byte, 181))), uverbs.ErrInvalid, "limit is 180")
-		rig.Refused(t, rig.Err(d.Join(ctx, client.QP, rdmacm.JoinOptions{})), uverbs.ErrInvalid, "not a multicast group")
+		rig.Refused(t, rig.Err(d.Join(ctx, client.QP, rdmacm.JoinOptions{})), uverbs.ErrInvalid,
+			"not a multicast group")
 		var target rdmacm.Target
 		found := rig.Go(func() (err error) {
 			target, err = d.Lookup(ctx, client.QP, rig.Pattern(1, 180))

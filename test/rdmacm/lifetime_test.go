@@ -151,7 +151,8 @@ func TestSetuid(t *testing.T) {
 		rig.Await(t, server.conn.Done())
 
 		join(t, l, resolve(t, l.Addr().String(), rdmacm.Config{}), rdmacm.Params{})
-		rig.Refused(t, rig.Err(rdmacm.Listen(t.Context(), ":701", rdmacm.Config{})), syscall.EACCES, "CAP_NET_BIND_SERVICE")
+		rig.Refused(t, rig.Err(rdmacm.Listen(t.Context(), ":701", rdmacm.Config{})), syscall.EACCES,
+			"CAP_NET_BIND_SERVICE")
 	})
 }
 

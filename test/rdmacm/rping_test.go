@@ -31,7 +31,8 @@ func TestRping(t *testing.T) {
 	} {
 		port++
 		t.Run(name, func(t *testing.T) {
-			common := []string{"-a", c.host, "-p", strconv.Itoa(int(port)), "-S", c.size, "-C", strconv.Itoa(count), "-V", "-v"}
+			common := []string{"-a", c.host, "-p", strconv.Itoa(int(port)), "-S", c.size, "-C", strconv.Itoa(count),
+				"-V", "-v"}
 			server := start(t, c.server, append(common, "-s")...).AwaitCM(port)
 			client := start(t, c.client, append(common, "-c")...)
 			// The stock tool exits with 0 after any disconnection, so count the pings.

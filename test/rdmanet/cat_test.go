@@ -54,7 +54,9 @@ func TestCatCutShortFailsOnBothSides(t *testing.T) {
 func TestCatFailsOnBothSidesIfTheLastBytesCannotBeWritten(t *testing.T) {
 	full := rig.Must(os.OpenFile("/dev/full", os.O_WRONLY, 0))(t)
 	defer full.Close()
-	none, last := func() io.Reader { return strings.NewReader("") }, func() io.Reader { return strings.NewReader("last") }
+	none, last := func() io.Reader { return strings.NewReader("") }, func() io.Reader {
+		return strings.NewReader("last")
+	}
 
 	receiver := cat(t, none(), full, "-l", ":7322").AwaitCM(7322)
 	assert.Equal(t, 1, cat(t, last(), nil, far(7322)).Exit())

@@ -178,8 +178,10 @@ func TestBadPeersHarmOnlyThemselves(t *testing.T) {
 	}
 
 	for want, misbehave := range map[string]func(uverbs.Batch, uverbs.Remote){
-		"claims 70000 bytes": func(b uverbs.Batch, to uverbs.Remote) { b.WriteImmInline(1, to, 70_000, 0, []byte("x")) },
-		"a send in place":    func(b uverbs.Batch, _ uverbs.Remote) { b.Send(1, 0) },
+		"claims 70000 bytes": func(b uverbs.Batch, to uverbs.Remote) {
+			b.WriteImmInline(1, to, 70_000, 0, []byte("x"))
+		},
+		"a send in place": func(b uverbs.Batch, _ uverbs.Remote) { b.Send(1, 0) },
 	} {
 		end, theirs, err := rawPeer(t, l, idleHello)
 		require.NoError(t, err)
@@ -195,8 +197,10 @@ func TestBadPeersHarmOnlyThemselves(t *testing.T) {
 func TestMemlockShortage(t *testing.T) {
 	guest.Child{UID: guest.Nobody, Rlimits: map[int]uint64{unix.RLIMIT_MEMLOCK: 400 << 10}}.Run(t, func() {
 		l := listen(t, rdmanet.ListenConfig{})
-		big, small := rdmanet.Dialer{Options: rdmanet.Options{ReadBuffer: 1 << 20}}, rdmanet.Options{ReadBuffer: 4096, WriteBuffer: 4096}
-		rig.Refused(t, rig.Err(big.DialRDMA(t.Context(), "rdma", l.Addr().String())), uverbs.ErrMemlock, "lower ReadBuffer")
+		big, small := rdmanet.Dialer{Options: rdmanet.Options{ReadBuffer: 1 << 20}}, rdmanet.Options{ReadBuffer: 4096,
+			WriteBuffer: 4096}
+		rig.Refused(t, rig.Err(big.DialRDMA(t.Context(), "rdma", l.Addr().String())), uverbs.ErrMemlock,
+			"lower ReadBuffer")
 
 		// The client's buffers fit, and then the server's do not.
 		require.ErrorIs(t, rig.Err(rdmanet.Dial("rdma", l.Addr().String())), syscall.ECONNREFUSED)

@@ -30,7 +30,8 @@ func measure(t *testing.T) usage {
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	count := func(dir string) float64 { return float64(len(rig.Must(os.ReadDir(dir))(t))) }
-	return usage{float64(m.HeapAlloc+m.StackInuse) / 1024, float64(guest.PinnedKiB(t)), count("/proc/self/task"), count("/proc/self/fd")}
+	return usage{float64(m.HeapAlloc+m.StackInuse) / 1024, float64(guest.PinnedKiB(t)), count("/proc/self/task"),
+		count("/proc/self/fd")}
 }
 
 func cpuTime(t *testing.T) time.Duration {
@@ -103,8 +104,10 @@ func TestManyConnections(t *testing.T) {
 		askAll(t, conns)
 		u, ends := measure(t), float64(2*count)
 		total = append(total, u)
-		each = append(each, usage{goKiB: (u.goKiB - base.goKiB) / ends, pinnedKiB: (u.pinnedKiB - base.pinnedKiB) / ends})
-		t.Logf("%d connections: each end %.0f KiB of Go memory, %.0f KiB of it pinned; %.0f threads and %.0f descriptors in all",
+		each = append(each, usage{goKiB: (u.goKiB - base.goKiB) / ends,
+			pinnedKiB: (u.pinnedKiB - base.pinnedKiB) / ends})
+		t.Logf("%d connections: each end %.0f KiB of Go memory, %.0f KiB of it pinned; %.0f threads and %.0f "+
+			"descriptors in all",
 			count, each[len(each)-1].goKiB, each[len(each)-1].pinnedKiB, u.threads, u.descriptors)
 	}
 	assert.InEpsilon(t, each[0].goKiB, each[1].goKiB, 0.05)

@@ -69,7 +69,8 @@ func exchange(t *testing.T, a, b net.Conn) {
 
 func TestStreamEchoAndHalfClose(t *testing.T) {
 	for name, opts := range map[string]rdmanet.Options{
-		"default": {}, "smallest": {ReadBuffer: 4096, WriteBuffer: 4096}, "large": {ReadBuffer: 4<<20 + 1, WriteBuffer: 1 << 20},
+		"default": {}, "smallest": {ReadBuffer: 4096, WriteBuffer: 4096},
+		"large": {ReadBuffer: 4<<20 + 1, WriteBuffer: 1 << 20},
 	} {
 		t.Run(name, func(t *testing.T) {
 			guest.CheckLeaks(t, "mlx5_0 cq") // the driver makes one for itself with the first QP
@@ -191,8 +192,10 @@ func TestStreamAbortIsNoEOF(t *testing.T) {
 
 func TestDialAndListenErrors(t *testing.T) {
 	guest.CheckLeaks(t)
-	rig.Refused(t, rig.Err(rdmanet.Dial("rdma", far(9))), syscall.ECONNREFUSED, "dial rdma "+far(9)+": rejected: nothing listens")
-	rig.Refused(t, rig.Err((&rdmanet.Dialer{Timeout: 100 * time.Millisecond}).DialContext(t.Context(), "tcp", "192.0.2.77:9")), context.DeadlineExceeded)
+	rig.Refused(t, rig.Err(rdmanet.Dial("rdma", far(9))), syscall.ECONNREFUSED,
+		"dial rdma "+far(9)+": rejected: nothing listens")
+	rig.Refused(t, rig.Err((&rdmanet.Dialer{Timeout: 100 * time.Millisecond}).DialContext(t.Context(), "tcp",
+		"192.0.2.77:9")), context.DeadlineExceeded)
 
 	l := listen(t, rdmanet.ListenConfig{})
 	rig.Refused(t, rig.Err(rdmanet.Listen("rdma", l.Addr().String())), syscall.EADDRINUSE)

@@ -19,7 +19,8 @@ var seed = flag.Uint64("seed", 0, "vary the random test")
 func TestIPv4(t *testing.T) {
 	guest.Require(t)
 	conformance.Run(t, conformance.Target{
-		Provider: "rxe", Device: guest.A.Device, Peer: guest.B.Device, Source: guest.A.IPv4, PeerSource: guest.B.IPv4, Seed: *seed,
+		Provider: "rxe", Device: guest.A.Device, Peer: guest.B.Device, Source: guest.A.IPv4, PeerSource: guest.B.IPv4,
+		Seed: *seed,
 	})
 }
 

@@ -23,7 +23,8 @@ func TestGIDTable(t *testing.T) {
 	gids := rig.Must(a.Dev.GIDs())(t)
 	require.Len(t, gids, 3)
 	require.True(t, gids[guest.GIDLinkLocal].Addr.IsLinkLocalUnicast())
-	require.Equal(t, []netip.Addr{guest.A.IPv4, guest.A.IPv6}, []netip.Addr{gids[guest.GIDIPv4].Addr, gids[guest.GIDIPv6].Addr})
+	require.Equal(t, []netip.Addr{guest.A.IPv4, guest.A.IPv6},
+		[]netip.Addr{gids[guest.GIDIPv4].Addr, gids[guest.GIDIPv6].Addr})
 	for _, g := range gids {
 		require.Equal(t, uverbs.GIDRoCEv2, g.Type)
 		require.Equal(t, guest.A.Link, g.Netdev())
@@ -40,7 +41,8 @@ func TestRouteTo(t *testing.T) {
 	} {
 		require.Equal(t, want, rig.Must(uverbs.RouteTo(peer))(t), peer)
 	}
-	rig.Refused(t, rig.Err(uverbs.RouteTo(netip.MustParseAddr("198.51.100.1"))), uverbs.ErrUnreachable, "198.51.100.1", "route")
+	rig.Refused(t, rig.Err(uverbs.RouteTo(netip.MustParseAddr("198.51.100.1"))), uverbs.ErrUnreachable, "198.51.100.1",
+		"route")
 	rig.Refused(t, rig.Err(uverbs.RouteTo(netip.MustParseAddr("127.0.0.1"))), uverbs.ErrNoDevice, "127.0.0.1")
 	rig.Refused(t, rig.Err(uverbs.RouteTo(netip.Addr{})), uverbs.ErrInvalid)
 }
@@ -58,7 +60,8 @@ func TestDefaultAddress(t *testing.T) {
 	}
 	x, y := a.End(uverbs.QPConfig{}), b.End(uverbs.QPConfig{Source: guest.B.IPv6})
 	require.Equal(t, guest.A.IPv4, x.Endpoint().GID)
-	rig.Refused(t, x.QP.Connect(y.Endpoint(), uverbs.ConnectOptions{}), uverbs.ErrUnreachable, guest.A.IPv4.String(), guest.B.IPv6.String(), "Source")
+	rig.Refused(t, x.QP.Connect(y.Endpoint(), uverbs.ConnectOptions{}), uverbs.ErrUnreachable, guest.A.IPv4.String(),
+		guest.B.IPv6.String(), "Source")
 }
 
 func TestUnassignedAddress(t *testing.T) {
@@ -66,8 +69,10 @@ func TestUnassignedAddress(t *testing.T) {
 	x, y := a.End(uverbs.QPConfig{}), b.End(uverbs.QPConfig{})
 	nobody := y.Endpoint()
 	nobody.GID = netip.MustParseAddr("192.0.2.99")
-	rig.Refused(t, x.QP.Connect(nobody, uverbs.ConnectOptions{}), uverbs.ErrUnreachable, "192.0.2.99", "from "+guest.A.IPv4.String())
-	rig.Refused(t, rig.Err(a.PD.CreateAH(nobody.Path())), uverbs.ErrUnreachable, "192.0.2.99", "from "+guest.A.IPv4.String())
+	rig.Refused(t, x.QP.Connect(nobody, uverbs.ConnectOptions{}), uverbs.ErrUnreachable, "192.0.2.99",
+		"from "+guest.A.IPv4.String())
+	rig.Refused(t, rig.Err(a.PD.CreateAH(nobody.Path())), uverbs.ErrUnreachable, "192.0.2.99",
+		"from "+guest.A.IPv4.String())
 	rig.Connect(x, y, uverbs.ConnectOptions{})
 	x.Ping()
 }
@@ -81,7 +86,8 @@ func TestEthernetOf1500Bytes(t *testing.T) {
 	x, y := rig.Pair(a, b, uverbs.QPConfig{})
 	require.Equal(t, uverbs.Set(1024), rig.Must(x.QP.Query())(t).MTU)
 	transfer(t, x, 1, 20000)
-	rig.Refused(t, rig.Err(b.PD.CreateQP(uverbs.QPConfig{SendCQ: y.SendCQ, MTU: 4096})), uverbs.ErrInvalid, "4096", "active MTU", "1024")
+	rig.Refused(t, rig.Err(b.PD.CreateQP(uverbs.QPConfig{SendCQ: y.SendCQ, MTU: 4096})), uverbs.ErrInvalid, "4096",
+		"active MTU", "1024")
 }
 
 // Lost packets are sent again, and nothing happens twice.
@@ -112,7 +118,8 @@ func TestAtomicBehindRepeatedWrite(t *testing.T) {
 	}
 	x, y := a.End(uverbs.QPConfig{}), b.End(uverbs.QPConfig{})
 	rig.Connect(x, y, uverbs.ConnectOptions{Retries: uverbs.Set(7)})
-	target, local := b.Alloc(16, uverbs.AccessRemoteWrite|uverbs.AccessRemoteAtomic), a.Filled(1, 16, uverbs.AccessLocalWrite)
+	target, local := b.Alloc(16, uverbs.AccessRemoteWrite|uverbs.AccessRemoteAtomic), a.Filled(1, 16,
+		uverbs.AccessLocalWrite)
 
 	answers("100%")
 	x.Post(func(b uverbs.Batch) {
@@ -150,9 +157,11 @@ func TestGIDEvents(t *testing.T) {
 	events, added := a.Events(), netip.MustParseAddr("198.51.100.7")
 	for _, change := range []string{"add", "del"} {
 		guest.Run(t, "ip", "addr", change, added.String()+"/32", "dev", guest.A.Link)
-		require.Equal(t, uverbs.Event{Type: uverbs.EventGIDChange, Device: a.Dev, Port: 1}, rig.AwaitEvent(t, events, uverbs.EventGIDChange))
+		require.Equal(t, uverbs.Event{Type: uverbs.EventGIDChange, Device: a.Dev, Port: 1},
+			rig.AwaitEvent(t, events, uverbs.EventGIDChange))
 		guest.Await(t, "the GID table to follow", func() bool {
-			return slices.ContainsFunc(rig.Must(a.Dev.GIDs())(t), func(g uverbs.GID) bool { return g.Addr == added }) == (change == "add")
+			return slices.ContainsFunc(rig.Must(a.Dev.GIDs())(t),
+				func(g uverbs.GID) bool { return g.Addr == added }) == (change == "add")
 		})
 	}
 }
@@ -163,7 +172,8 @@ func TestPortEvents(t *testing.T) {
 	a, b := open(t)
 	events := b.Events()
 	up := guest.LinkDown(t, guest.B)
-	require.Equal(t, uverbs.Event{Type: uverbs.EventPortDown, Device: b.Dev, Port: 1}, rig.AwaitEvent(t, events, uverbs.EventPortDown))
+	require.Equal(t, uverbs.Event{Type: uverbs.EventPortDown, Device: b.Dev, Port: 1},
+		rig.AwaitEvent(t, events, uverbs.EventPortDown))
 	require.Equal(t, uverbs.PortDown, rig.Must(b.Dev.Port(1))(t).State)
 	up()
 	require.Equal(t, 1, rig.AwaitEvent(t, events, uverbs.EventPortActive).Port)

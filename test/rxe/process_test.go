@@ -75,7 +75,8 @@ func TestMemlockExceeded(t *testing.T) {
 		}
 		first := rig.Must(pages(held))(t)
 		err := rig.Err(pages(asked))
-		rig.Refused(t, err, uverbs.ErrMemlock, fmt.Sprint(asked, " bytes asked"), fmt.Sprint(held, " pinned"), fmt.Sprint("limit of ", limit), "ulimit -l")
+		rig.Refused(t, err, uverbs.ErrMemlock, fmt.Sprint(asked, " bytes asked"), fmt.Sprint(held, " pinned"),
+			fmt.Sprint("limit of ", limit), "ulimit -l")
 		require.ErrorIs(t, err, unix.ENOMEM)
 		rig.Refused(t, rig.Err(pages(limit-held+1)), uverbs.ErrMemlock, "whole pages")
 		require.NoError(t, first.Close())
@@ -96,7 +97,8 @@ func TestRingIsNotBlamedOnMemlock(t *testing.T) {
 	skipBefore514(t, "its largest ring is small enough to be granted")
 	underMemlock(t, 0, func(h *rig.Host) {
 		a := h.Dev.Attributes()
-		err := rig.Err(h.PD.CreateQP(uverbs.QPConfig{SendCQ: h.CQ(uverbs.CQConfig{}), SendDepth: a.MaxQPDepth, MaxInline: a.MaxInline}))
+		err := rig.Err(h.PD.CreateQP(uverbs.QPConfig{SendCQ: h.CQ(uverbs.CQConfig{}), SendDepth: a.MaxQPDepth,
+			MaxInline: a.MaxInline}))
 		rig.Refused(t, err, unix.ENOMEM, "less depth")
 		require.NotErrorIs(t, err, uverbs.ErrMemlock)
 	})
@@ -134,7 +136,8 @@ func TestExecUnderTraffic(t *testing.T) {
 	const size, children = 32 << 10, 4
 	a, b := hosts(t)
 	x, _ := rig.Pair(a, b, uverbs.QPConfig{})
-	from, back, there := a.Alloc(size, 0), a.Alloc(size, 0), b.Alloc(size, uverbs.AccessRemoteWrite|uverbs.AccessRemoteRead)
+	from, back, there := a.Alloc(size, 0), a.Alloc(size, 0), b.Alloc(size,
+		uverbs.AccessRemoteWrite|uverbs.AccessRemoteRead)
 	require.Contains(t, fmt.Sprint(descriptors(t)), "infiniband")
 	spawned := rig.Go(func() error {
 		for i := range children {

@@ -27,14 +27,17 @@ func forbid(t *testing.T, call uint32, listedFail bool, listed ...uint32) {
 	)
 	verdicts := map[bool]uint32{false: unix.SECCOMP_RET_ALLOW, true: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)}
 	program := []unix.SockFilter{
-		{Code: load, K: callAt}, {Code: jumpIfEqual, K: call, Jt: 1}, {Code: answer, K: verdicts[false]}, {Code: load, K: argumentAt},
+		{Code: load, K: callAt}, {Code: jumpIfEqual, K: call, Jt: 1}, {Code: answer, K: verdicts[false]},
+		{Code: load, K: argumentAt},
 	}
 	for _, value := range listed {
-		program = append(program, unix.SockFilter{Code: jumpIfEqual, K: value, Jf: 1}, unix.SockFilter{Code: answer, K: verdicts[listedFail]})
+		program = append(program, unix.SockFilter{Code: jumpIfEqual, K: value, Jf: 1},
+			unix.SockFilter{Code: answer, K: verdicts[listedFail]})
 	}
 	program = append(program, unix.SockFilter{Code: answer, K: verdicts[!listedFail]})
 	filter := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
-	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&filter)))
+	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC,
+		uintptr(unsafe.Pointer(&filter)))
 	runtime.KeepAlive(program)
 	require.Zero(t, errno)
 	require.Zero(t, thread)
@@ -78,7 +81,8 @@ func TestWithoutWrite(t *testing.T) {
 		x, y := a.End(uverbs.QPConfig{}), b.End(uverbs.QPConfig{SRQ: srq})
 		rig.Connect(x, y, uverbs.ConnectOptions{})
 		x.SendCQ.Ready() // arms it
-		require.NoError(t, errors.Join(x.SendCQ.Resize(1000), srq.Resize(1000), srq.SetLimit(1), rig.Err(srq.Query()), rig.Err(x.QP.Query())))
+		require.NoError(t, errors.Join(x.SendCQ.Resize(1000), srq.Resize(1000), srq.SetLimit(1), rig.Err(srq.Query()),
+			rig.Err(x.QP.Query())))
 		require.NoError(t, rig.Must(a.PD.AllocMW(uverbs.MWType2))(t).Close())
 		transfer(t, x, 1, 10000)
 		datagrams, _ := rig.Pair(a, b, uverbs.QPConfig{Type: uverbs.UD})

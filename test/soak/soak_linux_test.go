@@ -158,7 +158,8 @@ func runRound(t *testing.T, a *uverbs.Device, number int, moved *atomic.Int64) {
 
 	r := &round{peer: guest.Child{}.Start(t).AwaitCM(echoPort), workers: []*worker{
 		{name: "stream", start: startStream}, {name: "one-sided", start: startOneSided},
-		{name: "messages", start: startMessages}, {name: "datagrams", start: startDatagrams}, {name: "garbage", start: startGarbage},
+		{name: "messages", start: startMessages}, {name: "datagrams", start: startDatagrams},
+		{name: "garbage", start: startGarbage},
 	}}
 	r.a, r.b = a, open(t, guest.B)
 	ctx, stop := context.WithCancel(t.Context())

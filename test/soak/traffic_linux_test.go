@@ -66,7 +66,8 @@ func newEnd(dev *uverbs.Device, kind uverbs.QPType) (e end, err error) {
 		return e, err
 	}
 	e.buf = make([]byte, 2*bufferSize)
-	if e.mr, err = e.pd.Register(e.buf, uverbs.AccessRemoteWrite|uverbs.AccessRemoteRead|uverbs.AccessRemoteAtomic); err != nil {
+	if e.mr, err = e.pd.Register(e.buf,
+		uverbs.AccessRemoteWrite|uverbs.AccessRemoteRead|uverbs.AccessRemoteAtomic); err != nil {
 		return e, err
 	}
 	e.qp, err = e.pd.CreateQP(uverbs.QPConfig{Type: kind, SendCQ: e.cq})
@@ -140,7 +141,8 @@ func startOneSided(r *round, random *rand.Rand) (exchange, error) {
 			batch.Write(0, remote, uverbs.Unsignaled, a.mr.Section(0, len(data)))
 			// One packet each: rxe can fail a longer read whose packets are reordered.
 			for at := 0; at < len(data); at += packetSize {
-				batch.Read(0, remote.Section(at, packetSize), uverbs.Unsignaled, a.mr.Section(bufferSize+at, min(packetSize, len(data)-at)))
+				batch.Read(0, remote.Section(at, packetSize), uverbs.Unsignaled,
+					a.mr.Section(bufferSize+at, min(packetSize, len(data)-at)))
 			}
 			batch.FetchAdd(0, remote.Section(wordAt, 8), 1, 0, a.mr.Section(wordAt, 8))
 		}); err != nil {
@@ -167,7 +169,10 @@ func startMessages(r *round, random *rand.Rand) (exchange, error) {
 		if err := to.qp.PostRecv(0, mr.Local()); err != nil {
 			return 0, err
 		}
-		if err := from.do(ctx, func(batch uverbs.Batch) { batch.Send(0, 0, from.mr.Section(0, len(data))) }); err != nil {
+		if err := from.do(ctx, func(batch uverbs.Batch) {
+			batch.Send(0, 0,
+				from.mr.Section(0, len(data)))
+		}); err != nil {
 			return 0, err
 		}
 		c, err := to.cq.Next(ctx)

@@ -88,7 +88,8 @@ func TestBenchTellsBothSidesOfAMismatch(t *testing.T) {
 func TestBenchEndsWithItsPeer(t *testing.T) {
 	start := func() (server, client *guest.Process) {
 		before := guest.Sent(t, guest.A)
-		server, client = goverbs(t, "bench -e send"), goverbs(t, "bench -e send -s 64 -t 4 -D 1000 "+guest.B.IPv4.String())
+		server, client = goverbs(t, "bench -e send"), goverbs(t,
+			"bench -e send -s 64 -t 4 -D 1000 "+guest.B.IPv4.String())
 		guest.Await(t, "traffic", func() bool { return guest.Sent(t, guest.A) > before+200 })
 		return server, client
 	}
@@ -105,7 +106,8 @@ func TestBenchEndsWithItsPeer(t *testing.T) {
 
 func TestBenchTransfer(t *testing.T) {
 	before, server := guest.Sent(t, guest.A), goverbs(t, "bench transfer -d rxe1")
-	results := decodeLines[benchResult](t, goverbs(t, "bench transfer -json -d rxe0 -s 300000 -n 6 -t 4 127.0.0.1").Wait())
+	results := decodeLines[benchResult](t,
+		goverbs(t, "bench transfer -json -d rxe0 -s 300000 -n 6 -t 4 127.0.0.1").Wait())
 	require.Len(t, results, 1)
 	assert.Equal(t, 6, results[0].Messages)
 	assert.Greater(t, guest.Sent(t, guest.A), before+2*6*300000/4096)
@@ -115,7 +117,8 @@ func TestBenchTransfer(t *testing.T) {
 
 func TestLittleAddressSpaceIsNoCrash(t *testing.T) {
 	for _, command := range []string{"bench write", "bench transfer", "pingpong"} {
-		limited := "ulimit -v 1700000; exec " + guest.Binary(t, "goverbs") + " " + command + " -s 1073741824 -timeout 3s"
+		limited := "ulimit -v 1700000; exec " + guest.Binary(t,
+			"goverbs") + " " + command + " -s 1073741824 -timeout 3s"
 		server, client := guest.Start(t, "sh", "-c", limited), guest.Start(t, "sh", "-c", limited+" 127.0.0.1")
 		assert.Equal(t, []int{1, 1}, []int{server.Exit(), client.Exit()}, command)
 		assert.Contains(t, server.Output()+client.Output(), "ulimit -v")

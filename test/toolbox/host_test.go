@@ -22,7 +22,8 @@ import (
 )
 
 func TestDevices(t *testing.T) {
-	assert.Regexp(t, `(?m)^rxe1 +rxe +1 +active +Ethernet .* 4096 +0 +1 +192\.0\.2\.2 +RoCE v2 +veth1 +- +-$`, goverbs(t, "devices").Wait())
+	assert.Regexp(t, `(?m)^rxe1 +rxe +1 +active +Ethernet .* 4096 +0 +1 +192\.0\.2\.2 +RoCE v2 +veth1 +- +-$`,
+		goverbs(t, "devices").Wait())
 
 	var list []struct {
 		Name, GUID string
@@ -60,7 +61,8 @@ func TestLinkAndDoctorOnANewDevice(t *testing.T) {
 	fails(t, goverbs(t, "link add other nowhere"), 1, "no network interface nowhere")
 
 	fails(t, goverbs(t, "doctor -d fresh"), 1, "ip link set NETDEV up")
-	guest.Run(t, "sh", "-c", "ip address add 198.51.100.1/24 dev spare0 && ip link set spare1 up && ip link set spare0 up")
+	guest.Run(t, "sh", "-c", "ip address add 198.51.100.1/24 dev spare0 && ip link set spare1 up && ip link set "+
+		"spare0 up")
 	var report string
 	guest.Await(t, "the port to come up", func() bool {
 		p := goverbs(t, "doctor -d fresh")
@@ -111,7 +113,8 @@ func TestCounters(t *testing.T) {
 			assert.Positive(t, *c.PerSecond)
 		}
 	}
-	assert.Regexp(t, `PER SECOND\n(.*\n)*rxe0 +1 +hw +sent_pkts +\d+ +\d`, goverbs(t, "counters -all -n 1 -interval 10ms").Wait())
+	assert.Regexp(t, `PER SECOND\n(.*\n)*rxe0 +1 +hw +sent_pkts +\d+ +\d`,
+		goverbs(t, "counters -all -n 1 -interval 10ms").Wait())
 }
 
 // A jail is a root directory with nothing in it but goverbs: no /proc, /sys or /etc.
@@ -131,7 +134,8 @@ func newJail(t *testing.T) jail {
 // passDevices copies the device files in, as a container runtime would.
 func (j jail) passDevices(t *testing.T, mode string) {
 	t.Helper()
-	guest.Run(t, "sh", "-c", `cd "$0" && mkdir -p dev && cp -a /dev/infiniband dev && chmod $1 dev/infiniband/*`, string(j), mode)
+	guest.Run(t, "sh", "-c", `cd "$0" && mkdir -p dev && cp -a /dev/infiniband dev && chmod $1 dev/infiniband/*`,
+		string(j), mode)
 }
 
 func (j jail) goverbs(t *testing.T, uid uint32, line string) *guest.Process {
@@ -157,7 +161,8 @@ func TestInAnEmptyContainer(t *testing.T) {
 	j.passDevices(t, "666")
 	assert.Contains(t, j.goverbs(t, user, "devices").Wait(), "veth1")
 	assert.Contains(t, j.goverbs(t, user, "doctor").Wait(), "verified")
-	for line, want := range map[string]string{"pingpong -e -c -n 10": "10 messages verified", "bench -e -n 10 read": "65536"} {
+	for line, want := range map[string]string{"pingpong -e -c -n 10": "10 messages verified",
+		"bench -e -n 10 read": "65536"} {
 		server, client := j.goverbs(t, user, line), j.goverbs(t, user, line+" "+guest.B.IPv4.String())
 		assert.Contains(t, client.Wait(), want)
 		assert.Contains(t, server.Wait(), want)

@@ -27,7 +27,8 @@ func stock[T any](t *testing.T, args string) (list []T) {
 }
 
 func TestCountersAgreeWithRDMAStatistic(t *testing.T) {
-	x, _ := rig.Pair(rig.Open(t, guest.A.Device, netip.Addr{}), rig.Open(t, guest.B.Device, netip.Addr{}), uverbs.QPConfig{})
+	x, _ := rig.Pair(rig.Open(t, guest.A.Device, netip.Addr{}), rig.Open(t, guest.B.Device, netip.Addr{}),
+		uverbs.QPConfig{})
 	x.Ping()
 	want := map[string]uint64{}
 	for name, value := range stock[map[string]json.RawMessage](t, "statistic show link rxe0/1")[0] {
@@ -42,13 +43,15 @@ func TestCountersAgreeWithRDMAStatistic(t *testing.T) {
 		bySysfs[c.Name] = c.Value
 	}
 	type reading struct{ Counters []counter }
-	for _, c := range decodeLines[reading](t, newJail(t).goverbs(t, guest.Nobody, "counters -json -d rxe0").Wait())[0].Counters {
+	for _, c := range decodeLines[reading](t,
+		newJail(t).goverbs(t, guest.Nobody, "counters -json -d rxe0").Wait())[0].Counters {
 		byNetlink[c.Name] = c.Value
 	}
 	assert.Equal(t, want, bySysfs)
 	assert.Equal(t, want, byNetlink)
 	assert.Contains(t, goverbs(t, "counters -prometheus").Wait(),
-		fmt.Sprintf(`rdma_counter_total{device="rxe0",port="1",group="hw",name="sent_pkts"} %d`+"\n", want["sent_pkts"]))
+		fmt.Sprintf(`rdma_counter_total{device="rxe0",port="1",group="hw",name="sent_pkts"} %d`+"\n",
+			want["sent_pkts"]))
 	fails(t, goverbs(t, "counters -d none"), 1, "rxe0, rxe1")
 }
 
@@ -76,7 +79,8 @@ func TestResourcesAgreeWithRDMAResource(t *testing.T) {
 			Source                                string `json:"src-addr"`
 		}](t, "resource show "+kind) {
 			number := map[string]int{"qp": r.LQPN, "cq": r.CQN, "mr": r.MRN, "cm_id": r.CMIDN}[kind]
-			want = append(want, entry{r.Ifname, kind, r.Type, r.State, r.Source, strings.Trim(r.Comm, "[]"), r.PID, number, r.RQPN, r.CQE, r.MRLen})
+			want = append(want, entry{r.Ifname, kind, r.Type, r.State, r.Source, strings.Trim(r.Comm, "[]"), r.PID,
+				number, r.RQPN, r.CQE, r.MRLen})
 		}
 	}
 	require.NoError(t, json.Unmarshal([]byte(goverbs(t, "resources -json").Wait()), &got))
@@ -85,7 +89,8 @@ func TestResourcesAgreeWithRDMAResource(t *testing.T) {
 	}
 	require.Greater(t, len(want), 300)
 	assert.ElementsMatch(t, want, got)
-	assert.Regexp(t, `rxe1 +cm_id +\d+ +LISTEN 192.0.2.2:7600\n`, goverbs(t, fmt.Sprint("resources -d rxe1 -pid ", os.Getpid())).Wait())
+	assert.Regexp(t, `rxe1 +cm_id +\d+ +LISTEN 192.0.2.2:7600\n`,
+		goverbs(t, fmt.Sprint("resources -d rxe1 -pid ", os.Getpid())).Wait())
 
 	var dump strings.Builder
 	require.NoError(t, uverbs.Dump(&dump))

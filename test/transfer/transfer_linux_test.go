@@ -101,7 +101,8 @@ func (w *worker) round(ctx context.Context, kv *transfer.RemoteSegment) error {
 
 func TestOperations(t *testing.T) {
 	server(t)
-	configs := map[transfer.Transport]transfer.Config{transfer.RDMA: {Devices: devices(0)}, transfer.TCP: {NoRDMA: true}}
+	configs := map[transfer.Transport]transfer.Config{transfer.RDMA: {Devices: devices(0)},
+		transfer.TCP: {NoRDMA: true}}
 	for transport, cfg := range configs {
 		ctx, e := rig.Context(t), rig.Must(transfer.New(cfg))(t)
 		peer := rig.Must(e.Dial(ctx, address))(t)
@@ -124,7 +125,8 @@ func TestOperations(t *testing.T) {
 func TestOperationsOnAWithdrawnSegment(t *testing.T) {
 	guest.Require(t)
 	ctx, memory := rig.Context(t), make([]byte, 4096)
-	ours, theirs := rig.Must(transfer.New(transfer.Config{Devices: devices(0), RequireRDMA: true}))(t), rig.Must(transfer.New(transfer.Config{Devices: devices(1)}))(t)
+	ours, theirs := rig.Must(transfer.New(transfer.Config{Devices: devices(0),
+		RequireRDMA: true}))(t), rig.Must(transfer.New(transfer.Config{Devices: devices(1)}))(t)
 	defer ours.Close()
 	defer theirs.Close()
 	go func() { _ = theirs.Serve(rig.Must(net.Listen("tcp", "127.0.0.1:7801"))(t)) }() // It ends with the engine.
@@ -180,7 +182,8 @@ func (r *run) healed() {
 
 func TestFaults(t *testing.T) {
 	child := server(t)
-	e := rig.Must(transfer.New(transfer.Config{Devices: devices(0), RequireRDMA: true, LinkTimeout: 500 * time.Millisecond}))(t)
+	e := rig.Must(transfer.New(transfer.Config{Devices: devices(0), RequireRDMA: true,
+		LinkTimeout: 500 * time.Millisecond}))(t)
 	defer e.Close()
 	r := &run{T: t, peer: rig.Must(e.Dial(t.Context(), address))(t)}
 	r.kv = rig.Must(r.peer.Open(rig.Context(t), "kv"))(t)

@@ -34,7 +34,8 @@ func newRelease(t *testing.T) release {
 	r := release{t.TempDir(), "file://" + cache + "/cache/download"}
 	r.git(t, "init", "--quiet", "--bare")
 	r.git(t, "--work-tree=.", "add", "--all")
-	r.git(t, "--work-tree=.", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "--quiet", "--message=release")
+	r.git(t, "--work-tree=.", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "--quiet",
+		"--message=release")
 	r.git(t, "tag", version)
 	return r
 }
@@ -65,7 +66,8 @@ func install(t *testing.T, env ...string) string {
 // transfer runs both sides of a checked pingpong in a guest, behind prefix.
 func transfer(t *testing.T, bin, prefix string, host *syscall.Credential, env ...string) {
 	t.Helper()
-	script := strings.ReplaceAll("PINGPONG -d rxe1 & PINGPONG -d rxe0 192.0.2.2 && wait $!", "PINGPONG", prefix+" ./goverbs pingpong -c -e -n 50")
+	script := strings.ReplaceAll("PINGPONG -d rxe1 & PINGPONG -d rxe0 192.0.2.2 && wait $!", "PINGPONG",
+		prefix+" ./goverbs pingpong -c -e -n 50")
 	cmd := command(t, env, filepath.Join(bin, "verbsvm"), "-timeout", "5m", "sh", "-c", script)
 	cmd.Dir, cmd.SysProcAttr = bin, &syscall.SysProcAttr{Credential: host}
 	assert.Equal(t, 2, strings.Count(succeed(t, cmd), "50 messages verified"))

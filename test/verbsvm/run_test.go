@@ -55,7 +55,8 @@ func TestGoTestExec(t *testing.T) {
 	dir, err := os.MkdirTemp("/dev/shm", "verbsvm")
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
-	out := succeed(t, command(t, nil, "go", "test", "-v", "-vet=off", "-exec", fmt.Sprintf("'%s'", guest.Binary(t, "verbsvm")),
+	out := succeed(t, command(t, nil, "go", "test", "-v", "-vet=off", "-exec",
+		fmt.Sprintf("'%s'", guest.Binary(t, "verbsvm")),
 		"-outputdir", dir, "-coverprofile", "cover.out", "-memprofile", "mem.prof", "-o", dir, "./testdata/sample"))
 	assert.Contains(t, out, "--- PASS: FuzzDevices/rxe1")
 	assert.Contains(t, out, "coverage: 100.0%")

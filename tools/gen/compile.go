@@ -104,7 +104,8 @@ func (c compiler) compile(ctx context.Context, s *spec) (*unit, error) {
 		}
 	}
 	object := filepath.Join(c.scratch, s.area+".o")
-	if _, err := c.run(ctx, program.String(), "-c", "-gdwarf-5", "-fno-eliminate-unused-debug-types", "-o", object); err != nil {
+	if _, err := c.run(ctx, program.String(), "-c", "-gdwarf-5", "-fno-eliminate-unused-debug-types", "-o",
+		object); err != nil {
 		return nil, err
 	}
 	file, err := elf.Open(object)

@@ -36,7 +36,8 @@ func (e *emitter) file() ([]byte, error) {
 	slices.Sort(e.declared)
 	for i := 1; i < len(e.declared); i++ {
 		if name := e.declared[i]; name == e.declared[i-1] {
-			return nil, fmt.Errorf("%s%s: %s is declared twice: give one a name or a prefix", e.spec.area, specSuffix, name)
+			return nil, fmt.Errorf("%s%s: %s is declared twice: give one a name or a prefix", e.spec.area, specSuffix,
+				name)
 		}
 	}
 	out := fmt.Appendf(nil, header, e.spec.area+specSuffix)

@@ -57,7 +57,8 @@ func TestOutputMatchesC(t *testing.T) {
 	// On 386 a uint64 aligns to 4 bytes, so only explicit padding satisfies the assertions.
 	output, err = goCommand(t, module, "386", "build", "./abi")
 	require.NoError(t, err, output)
-	require.NoError(t, writeTree(module, map[string]string{"abi/toy.go": strings.Replace(code, "[7]byte", "[3]byte", 1)}))
+	require.NoError(t, writeTree(module,
+		map[string]string{"abi/toy.go": strings.Replace(code, "[7]byte", "[3]byte", 1)}))
 	output, err = goCommand(t, module, "386", "build", "./abi")
 	require.Error(t, err)
 	assert.Contains(t, output, "overflows")
@@ -131,7 +132,8 @@ func TestGoNames(t *testing.T) {
 }
 
 func FuzzExcerpt(f *testing.F) {
-	f.Add("#define A (B + 1)\nenum { B, };\nstatic int f(void) { return '}'; }\nstruct s { int a; } __packed;", "const A")
+	f.Add("#define A (B + 1)\nenum { B, };\nstatic int f(void) { return '}'; }\nstruct s { int a; } __packed;",
+		"const A")
 	f.Add("enum {;} }; struct", "struct s\nprefix a_ B # c\nenum a_ T uint8")
 	f.Fuzz(func(t *testing.T, source, specText string) {
 		s, err := parseSpec("fuzz.spec", specText)

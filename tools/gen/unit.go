@@ -27,7 +27,8 @@ func readUnit(data *dwarf.Data) (*unit, error) {
 		if entry == nil || err != nil {
 			return u, err
 		}
-		if entry.Tag != dwarf.TagStructType && entry.Tag != dwarf.TagUnionType && entry.Tag != dwarf.TagEnumerationType {
+		if entry.Tag != dwarf.TagStructType && entry.Tag != dwarf.TagUnionType &&
+			entry.Tag != dwarf.TagEnumerationType {
 			continue
 		}
 		typ, err := data.Type(entry.Offset)

@@ -30,7 +30,8 @@ func Example() {
 	if err != nil {
 		log.Panic(err)
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, device.Fd(), ioctl.Number, uintptr(unsafe.Pointer(&request.Bytes()[0]))); errno != 0 {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, device.Fd(), ioctl.Number,
+		uintptr(unsafe.Pointer(&request.Bytes()[0]))); errno != 0 {
 		log.Panic(errno)
 	}
 	request.Decode()

@@ -107,7 +107,8 @@ func (c Command) Encode() (*Request, error) {
 	size := length
 	for _, a := range c.Attrs {
 		if a.length > math.MaxUint16 {
-			return nil, fmt.Errorf("ioctl: attribute %#x has %d bytes, and the limit is %d", a.id, a.length, math.MaxUint16)
+			return nil, fmt.Errorf("ioctl: attribute %#x has %d bytes, and the limit is %d", a.id, a.length,
+				math.MaxUint16)
 		}
 		size += padded(len(a.in))
 	}

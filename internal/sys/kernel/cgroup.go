@@ -21,7 +21,8 @@ func quotas(root fs.FS, device string) (found []driver.Quota) {
 		limits := readCounts(root, path.Join(mount, group, "rdma.max"), device)
 		used := readCounts(root, path.Join(mount, group, "rdma.current"), device)
 		for _, resource := range slices.Sorted(maps.Keys(limits)) {
-			found = append(found, driver.Quota{Group: group, Resource: resource, Used: used[resource], Max: limits[resource]})
+			found = append(found,
+				driver.Quota{Group: group, Resource: resource, Used: used[resource], Max: limits[resource]})
 		}
 		if group == "/" {
 			break

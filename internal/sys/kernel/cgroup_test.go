@@ -10,7 +10,8 @@ import (
 )
 
 func TestQuotasOfBothVersionsOfCgroups(t *testing.T) {
-	const mounts = "30 1 0:26 / /cg/unified rw shared:9 - cgroup2 none rw\n31 1 0:27 /pods /cg/rdma rw - cgroup cgroup rw,rdma\n"
+	const mounts = "30 1 0:26 / /cg/unified rw shared:9 - cgroup2 none rw\n31 1 0:27 /pods /cg/rdma rw - cgroup " +
+		"cgroup rw,rdma\n"
 	for groups, dir := range map[string]string{"0::/a/b": "cg/unified", "7:rdma:/pods/a/b\n0::/elsewhere": "cg/rdma"} {
 		root := fstest.MapFS{}
 		for name, text := range map[string]string{

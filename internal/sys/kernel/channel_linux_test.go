@@ -13,7 +13,8 @@ import (
 
 func TestReleaseAtLeast(t *testing.T) {
 	for release, want := range map[string]bool{
-		"6.12.48+deb13-amd64": true, "7.3.0": true, "6.12-rc1": true, "6.1.0-40-amd64": false, "5.15.0": false, "6": false, "": false,
+		"6.12.48+deb13-amd64": true, "7.3.0": true, "6.12-rc1": true, "6.1.0-40-amd64": false, "5.15.0": false,
+		"6": false, "": false,
 	} {
 		assert.Equal(t, want, releaseAtLeast(release, 6, 12), release)
 	}

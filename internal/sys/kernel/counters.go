@@ -55,7 +55,8 @@ func readCounters(device fs.FS, dir string, r driver.Reading) (group []driver.Re
 func netlinkCounters(index int) (all []driver.Reading, _ error) {
 	device, err := query(abi.NldevCmdGet, false, netlinkAttrs{abi.NldevAttrDevIndex: indexAttr(index)})
 	if err != nil || len(device) == 0 {
-		return nil, fmt.Errorf("sysfs does not show the device, and netlink does not answer: %w", cmp.Or(err, errMalformed))
+		return nil, fmt.Errorf("sysfs does not show the device, and netlink does not answer: %w",
+			cmp.Or(err, errMalformed))
 	}
 	for port := 1; port <= int(device[0].number(abi.NldevAttrPortIndex)); port++ {
 		replies, err := query(abi.NldevCmdStatGet, false,

@@ -27,5 +27,6 @@ func (plainDriver) Ioctl(request []byte) error {
 func TestQueryDeviceFallsBackToThePlainCommand(t *testing.T) {
 	attr, err := (&Context{file: plainDriver{}}).QueryDevice(Payload{})
 	require.NoError(t, err)
-	require.Equal(t, []uint64{1<<64 - 1, 1<<32 - 1, 0}, []uint64{attr.Base.FWVer, attr.DeviceCapFlagsEx, attr.MaxDMSize})
+	require.Equal(t, []uint64{1<<64 - 1, 1<<32 - 1, 0},
+		[]uint64{attr.Base.FWVer, attr.DeviceCapFlagsEx, attr.MaxDMSize})
 }

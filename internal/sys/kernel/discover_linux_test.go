@@ -23,7 +23,8 @@ func withoutNetlink(t *testing.T, files map[string]string) host {
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		require.NoError(t, os.WriteFile(path, []byte(text+"\n"), 0o600))
 	}
-	return host{sysfs: root, dev: filepath.Join(root, "dev"), netlink: func() ([]driver.Node, error) { return nil, syscall.EPERM }}
+	return host{sysfs: root, dev: filepath.Join(root, "dev"),
+		netlink: func() ([]driver.Node, error) { return nil, syscall.EPERM }}
 }
 
 func TestSysfsWithoutRDMA(t *testing.T) {

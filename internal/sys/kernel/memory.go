@@ -110,7 +110,8 @@ type MW struct {
 // AllocMW creates a memory window.
 func (c *Context) AllocMW(pd driver.PD, t driver.MWType, p Payload) (MW, error) {
 	var resp abi.AllocMWResp
-	err := c.write(abi.CmdAllocMW, Bytes(&abi.AllocMW{PDHandle: uint32(handleOf(pd)), MWType: uint8(t)}), Bytes(&resp), p)
+	err := c.write(abi.CmdAllocMW, Bytes(&abi.AllocMW{PDHandle: uint32(handleOf(pd)), MWType: uint8(t)}), Bytes(&resp),
+		p)
 	return MW{reference{c, Handle(resp.MWHandle)}, resp.RKey}, err
 }
 

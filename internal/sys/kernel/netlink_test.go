@@ -17,7 +17,8 @@ func ending(kind uint16, code int32) []byte {
 var deviceMessage = encodeMessage(0x1401, 0, netlinkAttrs{1: indexAttr(3), 2: textAttr("rxe0")})
 
 func TestDecodeMessages(t *testing.T) {
-	messages, last, err := decodeMessages(append(deviceMessage[:len(deviceMessage):len(deviceMessage)], ending(messageDone, 0)...))
+	messages, last, err := decodeMessages(append(deviceMessage[:len(deviceMessage):len(deviceMessage)],
+		ending(messageDone, 0)...))
 	require.NoError(t, err)
 	assert.True(t, last)
 	require.Len(t, messages, 1)

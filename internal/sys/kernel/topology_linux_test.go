@@ -17,8 +17,9 @@ func TestTopology(t *testing.T) {
 	const card = "pci0000:3a/0000:3a:00.0/0000:3b:00.1"
 	root := t.TempDir()
 	for name, text := range map[string]string{
-		"devices/" + card + "/numa_node": "8\n", "devices/" + card + "/infiniband/mlx5_1/uevent": "", "devices/" + card + "/net/eth1/uevent": "",
-		"class/infiniband/rxe0/parent": "eth1\n", "class/net/.keep": "", "bus/pci/devices/.keep": "",
+		"devices/" + card + "/numa_node": "8\n", "devices/" + card + "/infiniband/mlx5_1/uevent": "",
+		"devices/" + card + "/net/eth1/uevent": "",
+		"class/infiniband/rxe0/parent":         "eth1\n", "class/net/.keep": "", "bus/pci/devices/.keep": "",
 		"devices/system/node/node8/distance": "20 10 40\n", "devices/system/node/online": "",
 		"devices/system/node/node0/distance": "", "devices/system/node/node10/distance": "",
 	} {
@@ -26,7 +27,8 @@ func TestTopology(t *testing.T) {
 		require.NoError(t, os.WriteFile(root+"/"+name, []byte(text), 0o600))
 	}
 	for link, target := range map[string]string{
-		"class/infiniband/mlx5_1": "/infiniband/mlx5_1", "class/net/eth1": "/net/eth1", "bus/pci/devices/0000:3b:00.1": "",
+		"class/infiniband/mlx5_1": "/infiniband/mlx5_1", "class/net/eth1": "/net/eth1",
+		"bus/pci/devices/0000:3b:00.1": "",
 	} {
 		require.NoError(t, os.Symlink(root+"/devices/"+card+target, root+"/"+link))
 	}

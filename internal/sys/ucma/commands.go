@@ -54,7 +54,8 @@ func (c *channel) resolveAddr(id *ID, dst netip.AddrPort) error {
 
 func (id *ID) ResolveRoute(ctx context.Context) error {
 	return id.command(ctx, func(c *channel) error {
-		return c.write(abi.CMCmdResolveRoute, bytesOf(&abi.CMResolveRoute{ID: id.handle, TimeoutMs: resolveTimeoutMs}), nil)
+		return c.write(abi.CMCmdResolveRoute, bytesOf(&abi.CMResolveRoute{ID: id.handle, TimeoutMs: resolveTimeoutMs}),
+			nil)
 	})
 }
 

@@ -35,7 +35,8 @@ func decodeEvent(raw *abi.CMEventResp, space driver.PortSpace) driver.CMEvent {
 	if space == driver.SpaceDatagram {
 		ud := raw.Param.UD()
 		e.Path = pathOf(ud.AHAttr)
-		e.CMParams = driver.CMParams{PrivateData: slices.Clone(ud.PrivateData[:ud.PrivateDataLen]), QPN: ud.QPNum, QKey: ud.QKey}
+		e.CMParams = driver.CMParams{PrivateData: slices.Clone(ud.PrivateData[:ud.PrivateDataLen]), QPN: ud.QPNum,
+			QKey: ud.QKey}
 		return e
 	}
 	conn := raw.Param.Conn()

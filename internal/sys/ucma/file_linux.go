@@ -23,7 +23,8 @@ func openFile(ready chan<- struct{}) (*file, error) {
 	fd, err := unix.Open(devicePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	switch {
 	case errors.Is(err, unix.ENOENT):
-		return nil, fmt.Errorf("open %s: %w (load the rdma_ucm module, or pass the device to the container)", devicePath, err)
+		return nil, fmt.Errorf("open %s: %w (load the rdma_ucm module, or pass the device to the container)",
+			devicePath, err)
 	case errors.Is(err, unix.EACCES):
 		return nil, fmt.Errorf("open %s: %w (its usual mode is 0666)", devicePath, err)
 	case err != nil:

@@ -31,10 +31,12 @@ func TestAddresses(t *testing.T) {
 }
 
 func TestParamsSurviveAnEvent(t *testing.T) {
-	p := driver.CMParams{PrivateData: []byte("hello"), QPN: 17, ReadsIn: 1, ReadsOut: 2, Retries: 3, RNRRetries: 4, SRQ: true}
+	p := driver.CMParams{PrivateData: []byte("hello"), QPN: 17, ReadsIn: 1, ReadsOut: 2, Retries: 3, RNRRetries: 4,
+		SRQ: true}
 	raw := abi.CMEventResp{Event: uint32(abi.CMEventUnreachable), Status: 1<<32 - 110}
 	*raw.Param.Conn() = encodeParams(p)
-	assert.Equal(t, driver.CMEvent{Type: driver.CMUnreachable, Status: -110, CMParams: p}, decodeEvent(&raw, driver.SpaceConnected))
+	assert.Equal(t, driver.CMEvent{Type: driver.CMUnreachable, Status: -110, CMParams: p},
+		decodeEvent(&raw, driver.SpaceConnected))
 }
 
 func TestEventsReachOnlyTheirID(t *testing.T) {
@@ -89,7 +91,8 @@ func TestContractIsNumberedAsTheKernel(t *testing.T) {
 		assert.EqualValues(t, theirs, ours)
 	}
 	for ours, theirs := range map[ibta.RejectReason]int{
-		ibta.RejectNoQP: abi.CMRejNoQP, ibta.RejectNoResources: abi.CMRejNoResources, ibta.RejectTimeout: abi.CMRejTimeout,
+		ibta.RejectNoQP: abi.CMRejNoQP, ibta.RejectNoResources: abi.CMRejNoResources,
+		ibta.RejectTimeout:     abi.CMRejTimeout,
 		ibta.RejectUnsupported: abi.CMRejUnsupported, ibta.RejectInvalidServiceID: abi.CMRejInvalidServiceID,
 		ibta.RejectStaleConnection: abi.CMRejStaleConn, ibta.RejectPortCMRedirect: abi.CMRejPortCMRedirect,
 		ibta.RejectInvalidMTU: abi.CMRejInvalidMTU, ibta.RejectConsumer: abi.CMRejConsumerDefined,

@@ -72,7 +72,9 @@ func pdSubject() racer {
 			"PD.RegisterDMABufAt": func(_ *Scene, p pd) error {
 				return Tolerate(discard(p.RegisterDMABufAt(nil, 0, 1, 0, 0)), uverbs.ErrInvalid)
 			},
-			"PD.RegisterAddress": func(_ *Scene, p pd) error { return Tolerate(discard(p.RegisterAddress(0, 1, 0)), uverbs.ErrInvalid) },
+			"PD.RegisterAddress": func(_ *Scene, p pd) error {
+				return Tolerate(discard(p.RegisterAddress(0, 1, 0)), uverbs.ErrInvalid)
+			},
 			"PD.RegisterDeviceMemory": func(s *Scene, p pd) error {
 				memory, err := s.Device.AllocMemory(64)
 				if err != nil {

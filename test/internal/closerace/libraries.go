@@ -70,13 +70,15 @@ func eventQueueSubject() racer {
 		Name: "Queue", Standalone: true,
 		Make: func(s *Scene) (queue, io.Closer) { return itself(eventq.New[uverbs.Event](queueDepth))(s) },
 		Calls: map[string]Call[queue]{
-			"Queue.Write":      func(_ *Scene, q queue) error { return ordinary(q.Write(uverbs.Event{})) },
-			"Queue.WriteError": func(_ *Scene, q queue) error { return ordinary(q.WriteError(uverbs.Event{}, errEvent)) },
-			"Queue.Read":       func(_ *Scene, q queue) error { return ordinary(errorOf(q.Read())) },
-			"Queue.Peek":       func(_ *Scene, q queue) error { return ordinary(errorOf(q.Peek())) },
-			"Queue.ReadError":  func(_ *Scene, q queue) error { return ordinary(errorOf(q.ReadError())) },
-			"Queue.Wait":       func(s *Scene, q queue) error { return errorOf(q.Wait(s.Context)) },
-			"Queue.Bind":       func(_ *Scene, q queue) error { return discard(q.Bind("source")) },
+			"Queue.Write": func(_ *Scene, q queue) error { return ordinary(q.Write(uverbs.Event{})) },
+			"Queue.WriteError": func(_ *Scene, q queue) error {
+				return ordinary(q.WriteError(uverbs.Event{}, errEvent))
+			},
+			"Queue.Read":      func(_ *Scene, q queue) error { return ordinary(errorOf(q.Read())) },
+			"Queue.Peek":      func(_ *Scene, q queue) error { return ordinary(errorOf(q.Peek())) },
+			"Queue.ReadError": func(_ *Scene, q queue) error { return ordinary(errorOf(q.ReadError())) },
+			"Queue.Wait":      func(s *Scene, q queue) error { return errorOf(q.Wait(s.Context)) },
+			"Queue.Bind":      func(_ *Scene, q queue) error { return discard(q.Bind("source")) },
 			"Device.Notify": func(s *Scene, q queue) error {
 				defer s.Device.StopNotify(q)
 				return s.Device.Notify(q)

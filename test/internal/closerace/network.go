@@ -57,7 +57,9 @@ func cmConnSubject(address string) racer {
 			return itself(rdmacm.Resolve(s.Context, silent.Addr().String(), s.cm()))(s)
 		},
 		Calls: map[string]Call[conn]{
-			"Conn.Connect":    func(s *Scene, c conn) error { return usedUp(c.Connect(s.Context, s.qp, rdmacm.Params{})) },
+			"Conn.Connect": func(s *Scene, c conn) error {
+				return usedUp(c.Connect(s.Context, s.qp, rdmacm.Params{}))
+			},
 			"Conn.Disconnect": func(s *Scene, c conn) error { return usedUp(cmp.Or(c.Disconnect(s.Context), ErrNone)) },
 			"Conn.Uses":       func(s *Scene, c conn) error { c.Uses(s.Device); return ErrNone },
 			"Conn.Notify": func(_ *Scene, c conn) error {
@@ -112,7 +114,9 @@ func cmDatagramSubject(address string) racer {
 			return itself(rdmacm.ResolveDatagram(s.Context, "239.0.0.1:0", cfg))(s)
 		},
 		Calls: map[string]Call[datagram]{
-			"Datagram.Lookup": func(s *Scene, d datagram) error { return usedUp(errorOf(d.Lookup(s.Context, s.qp, nil))) },
+			"Datagram.Lookup": func(s *Scene, d datagram) error {
+				return usedUp(errorOf(d.Lookup(s.Context, s.qp, nil)))
+			},
 			"Datagram.Join": func(s *Scene, d datagram) error {
 				return usedUp(errorOf(d.Join(s.Context, s.qp, rdmacm.JoinOptions{})))
 			},

@@ -24,7 +24,9 @@ func qpSubject() racer {
 		"QP.PostRecvs":      postRecvs[qp],
 		"QP.Reset":          func(_ *Scene, q qp) error { return q.Reset() },
 		"QP.Connect":        reconnect,
-		"QP.Activate":       func(_ *Scene, q qp) error { return Tolerate(q.Activate(), uverbs.ErrState, uverbs.ErrInvalid) },
+		"QP.Activate": func(_ *Scene, q qp) error {
+			return Tolerate(q.Activate(), uverbs.ErrState, uverbs.ErrInvalid)
+		},
 		"QP.ActivateWith": func(_ *Scene, q qp) error {
 			return Tolerate(q.ActivateWith(uverbs.ConnectOptions{}), uverbs.ErrState, uverbs.ErrInvalid)
 		},
@@ -36,7 +38,8 @@ func qpSubject() racer {
 		"QP.Drain": func(s *Scene, q qp) error {
 			ctx, cancel := context.WithCancel(s.Context)
 			cancel() // A pretended device never flushes.
-			return cmp.Or(Tolerate(postRecv(s, q), uverbs.ErrQPFailed), Tolerate(errorOf(q.Drain(ctx)), context.Canceled))
+			return cmp.Or(Tolerate(postRecv(s, q), uverbs.ErrQPFailed),
+				Tolerate(errorOf(q.Drain(ctx)), context.Canceled))
 		},
 		"CQ.Poll": func(s *Scene, _ qp) error { return cmp.Or(errorOf(s.CQ.Poll(completions())), send(s, nil)) },
 	}

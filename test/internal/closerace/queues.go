@@ -25,12 +25,14 @@ func cqSubject(name string, cfg uverbs.CQConfig) racer {
 		Name: name,
 		Make: func(s *Scene) (cq, io.Closer) { return itself(s.Device.CreateCQ(cfg))(s) },
 		Calls: map[string]Call[cq]{
-			"CQ.Poll":          func(_ *Scene, q cq) error { return errorOf(q.Poll(completions())) },
-			"CQ.Wait":          func(s *Scene, q cq) error { return errorOf(q.Wait(s.Context, completions())) },
-			"CQ.WaitSolicited": func(s *Scene, q cq) error { return errorOf(q.WaitSolicited(s.Context, completions())) },
-			"CQ.Next":          func(s *Scene, q cq) error { return errorOf(q.Next(s.Context)) },
-			"CQ.Resize":        func(_ *Scene, q cq) error { return q.Resize(queueDepth) },
-			"CQ.Moderate":      func(_ *Scene, q cq) error { return q.Moderate(0, 0) },
+			"CQ.Poll": func(_ *Scene, q cq) error { return errorOf(q.Poll(completions())) },
+			"CQ.Wait": func(s *Scene, q cq) error { return errorOf(q.Wait(s.Context, completions())) },
+			"CQ.WaitSolicited": func(s *Scene, q cq) error {
+				return errorOf(q.WaitSolicited(s.Context, completions()))
+			},
+			"CQ.Next":     func(s *Scene, q cq) error { return errorOf(q.Next(s.Context)) },
+			"CQ.Resize":   func(_ *Scene, q cq) error { return q.Resize(queueDepth) },
+			"CQ.Moderate": func(_ *Scene, q cq) error { return q.Moderate(0, 0) },
 			"CQ.Ready": func(s *Scene, q cq) error {
 				select {
 				case <-q.Ready():

@@ -102,7 +102,8 @@ func atomicRefused(e *env) {
 		{target.Remote(), x.Filled(1, wordSize, 0).Local(), "LocalWrite"},
 	} {
 		rig.Refused(e, x.Try(func(b uverbs.Batch) { b.FetchAdd(1, c.at, 1, 0, c.result) }), uverbs.ErrInvalid, c.word)
-		rig.Refused(e, x.Try(func(b uverbs.Batch) { b.CompareSwap(1, c.at, 0, 1, 0, c.result) }), uverbs.ErrInvalid, c.word)
+		rig.Refused(e, x.Try(func(b uverbs.Batch) { b.CompareSwap(1, c.at, 0, 1, 0, c.result) }), uverbs.ErrInvalid,
+			c.word)
 	}
 	x.Ping()
 	rig.Untouched(e, target.Bytes())
@@ -127,7 +128,8 @@ func atomicDenied(e *env) {
 func atomicWrite(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	target := y.Alloc(3*wordSize, uverbs.AccessRemoteWrite)
-	rig.Refused(e, x.Try(func(b uverbs.Batch) { b.AtomicWrite(1, target.Remote().Section(4, wordSize), 1, 0) }), uverbs.ErrInvalid, "aligned")
+	rig.Refused(e, x.Try(func(b uverbs.Batch) { b.AtomicWrite(1, target.Remote().Section(4, wordSize), 1, 0) }),
+		uverbs.ErrInvalid, "aligned")
 	x.Post(func(b uverbs.Batch) { b.AtomicWrite(2, word(target, 1).Remote(), lopsided, 0) })
 	x.Sent(2, uverbs.OpAtomicWrite)
 	require.Equal(e, []uint64{0, lopsided, 0}, words(target))

@@ -193,7 +193,8 @@ func batchBadRemote(e *env) {
 	here, there := x.Filled(1, 8, uverbs.AccessLocalWrite), y.Alloc(64, remoteAccess)
 	whole := there.Remote()
 	for _, remote := range []uverbs.Remote{
-		{}, whole.Section(0, 7), whole.Section(57, 8), whole.Section(-1, 8), whole.Section(8, -8), whole.Section(math.MaxInt, 8),
+		{}, whole.Section(0, 7), whole.Section(57, 8), whole.Section(-1, 8), whole.Section(8, -8),
+		whole.Section(math.MaxInt, 8),
 		whole.Section(0, 65).Section(0, 8), there.Section(60, 8).Remote(),
 		uverbs.NewRemote(math.MaxUint64-3, 8, whole.Key()), uverbs.NewRemote(whole.Addr(), -1, whole.Key()),
 	} {

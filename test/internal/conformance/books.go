@@ -103,7 +103,8 @@ func (b *books) audit(t *env) {
 			require.False(t, e.ended || e.delivered, "request %d was not posted: %+v", id, e)
 		case e.succeeded:
 			succeeded++
-			require.True(t, e.op != uverbs.OpSendImm || e.delivered || e.life.cutShort.Load(), "message %d was lost: %+v", id, e)
+			require.True(t, e.op != uverbs.OpSendImm || e.delivered ||
+				e.life.cutShort.Load(), "message %d was lost: %+v", id, e)
 		case e.ended:
 			failed++
 		default:
@@ -111,6 +112,7 @@ func (b *books) audit(t *env) {
 			require.True(t, e.life != nil && e.life.cutShort.Load(), "request %d never ended: %+v", id, e)
 		}
 	}
-	t.Logf("%d requests succeeded, %d failed or were left over, %d were discarded and %d not posted", succeeded, failed, discarded, voided)
+	t.Logf("%d requests succeeded, %d failed or were left over, %d were discarded and %d not posted", succeeded, failed,
+		discarded, voided)
 	require.NotContains(t, []int{voided, succeeded, failed, discarded}, 0, "the storm missed an outcome")
 }

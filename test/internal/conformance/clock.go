@@ -20,7 +20,8 @@ func clockTests() []test {
 func clockTimestamps(e *env) {
 	const pause = 200 * time.Millisecond
 	stamped := func(h *rig.Host) uverbs.QPConfig {
-		return uverbs.QPConfig{SendCQ: h.CQ(uverbs.CQConfig{Timestamps: true}), RecvCQ: h.CQ(uverbs.CQConfig{Timestamps: true})}
+		return uverbs.QPConfig{SendCQ: h.CQ(uverbs.CQConfig{Timestamps: true}),
+			RecvCQ: h.CQ(uverbs.CQConfig{Timestamps: true})}
 	}
 	x, y := e.link(stamped(e.a), stamped(e.b), uverbs.ConnectOptions{})
 	pass := func() (sent, received uverbs.Ticks) {
@@ -38,7 +39,8 @@ func clockTimestamps(e *env) {
 		require.NoError(e, err)
 		require.IsNonDecreasing(e, []uverbs.Ticks{firstSent, between, lastSent})
 	}
-	for host, ticks := range map[*rig.Host][2]uverbs.Ticks{e.a: {firstSent, lastSent}, e.b: {firstReceived, lastReceived}} {
+	for host, ticks := range map[*rig.Host][2]uverbs.Ticks{e.a: {firstSent, lastSent},
+		e.b: {firstReceived, lastReceived}} {
 		converted := rig.Must(host.Dev.Time(ticks[1]))(e).Sub(rig.Must(host.Dev.Time(ticks[0]))(e))
 		counted := float64(ticks[1]-ticks[0]) / float64(host.Dev.Attributes().ClockHz)
 		require.InEpsilon(e, counted, converted.Seconds(), 0.01)
@@ -57,7 +59,8 @@ func clockModeration(e *env) {
 	rig.Refused(e, y.RecvCQ.Moderate(most.MaxModerationCount+1, 0), uverbs.ErrInvalid)
 	rig.Refused(e, y.RecvCQ.Moderate(1, most.MaxModerationPeriod+time.Second), uverbs.ErrInvalid)
 	for _, count := range []int{most.MaxModerationCount, 0} {
-		require.NoError(e, y.RecvCQ.Moderate(count, min(time.Duration(count)*time.Microsecond, most.MaxModerationPeriod)))
+		require.NoError(e, y.RecvCQ.Moderate(count,
+			min(time.Duration(count)*time.Microsecond, most.MaxModerationPeriod)))
 		for id := range uint64(3) {
 			y.Recv(id)
 			ready := y.RecvCQ.Ready()

@@ -12,14 +12,15 @@ import (
 
 func connectTests() []test {
 	const rc = uverbs.FeatureRC
-	return slices.Concat(over(everyType, on(0, "States", connectStates)), over(connected, on(0, "SmallerMTU", connectMTU)), []test{
-		on(rc, "Defaults", connectDefaults),
-		on(rc, "Options", connectOptions),
-		on(rc, "ByHand", connectByHand),
-		on(rc, "Established", connectEstablished).given(establishedEvent),
-		on(rc, "Refused", connectRefused),
-		on(rc, "NoReads", connectNoReads),
-	})
+	return slices.Concat(over(everyType, on(0, "States", connectStates)),
+		over(connected, on(0, "SmallerMTU", connectMTU)), []test{
+			on(rc, "Defaults", connectDefaults),
+			on(rc, "Options", connectOptions),
+			on(rc, "ByHand", connectByHand),
+			on(rc, "Established", connectEstablished).given(establishedEvent),
+			on(rc, "Refused", connectRefused),
+			on(rc, "NoReads", connectNoReads),
+		})
 }
 
 // A new QP takes receives, and says what it needs before it sends.
@@ -65,15 +66,17 @@ func connectDefaults(e *env) {
 	require.Equal(e, uverbs.Set(640*time.Microsecond), attr.RNRDelay)
 	defaults := e.a.Dev.Attributes()
 	require.Equal(e, uverbs.Set(defaults.DefaultAckTimeout), attr.AckTimeout)
-	require.Equal(e, []int{defaults.DefaultRetries, 7, port(e, x).MTU}, []int{attr.Retries.Or(0), attr.RNRRetries.Or(0), attr.MTU.Or(0)})
+	require.Equal(e, []int{defaults.DefaultRetries, 7, port(e, x).MTU},
+		[]int{attr.Retries.Or(0), attr.RNRRetries.Or(0), attr.MTU.Or(0)})
 	require.Equal(e, []uint32{y.QP.Number(), theirs.PSN}, []uint32{attr.PeerQP.Or(0), attr.RecvPSN.Or(0)})
 	y.Ping()
 }
 
 func connectOptions(e *env) {
 	x, _ := e.link(uverbs.QPConfig{}, uverbs.QPConfig{}, uverbs.ConnectOptions{
-		AckTimeout: uverbs.Set(2 * time.Second), Retries: uverbs.Set(0), RNRDelay: uverbs.Set(time.Millisecond), RNRRetries: uverbs.Set(3),
-		MaxReads: uverbs.Set(4), FlowLabel: 0x54321, TrafficClass: 0x68,
+		AckTimeout: uverbs.Set(2 * time.Second), Retries: uverbs.Set(0), RNRDelay: uverbs.Set(time.Millisecond),
+		RNRRetries: uverbs.Set(3),
+		MaxReads:   uverbs.Set(4), FlowLabel: 0x54321, TrafficClass: 0x68,
 	})
 	attr := rig.Must(x.QP.Query())(e)
 	require.Equal(e, uverbs.Set(4096*time.Nanosecond<<19), attr.AckTimeout)
@@ -95,7 +98,8 @@ const lastPSN uint32 = 1<<24 - 2
 
 func toRTR(peer *rig.End) uverbs.QPAttr {
 	return uverbs.QPAttr{
-		State: uverbs.Set(uverbs.StateRTR), Path: uverbs.Set(peer.Endpoint().Path()), MTU: uverbs.Set(512), PeerQP: uverbs.Set(peer.QP.Number()),
+		State: uverbs.Set(uverbs.StateRTR), Path: uverbs.Set(peer.Endpoint().Path()), MTU: uverbs.Set(512),
+		PeerQP:  uverbs.Set(peer.QP.Number()),
 		RecvPSN: uverbs.Set(lastPSN), MaxInboundReads: uverbs.Set(1), RNRDelay: uverbs.Set(time.Millisecond),
 	}
 }
@@ -137,13 +141,15 @@ func connectEstablished(e *env) {
 func connectRefused(e *env) {
 	x, y := e.a.End(uverbs.QPConfig{}), e.b.End(uverbs.QPConfig{})
 	for name, spoil := range map[string]func(*uverbs.QPAttr){
-		"needs PeerQP":      func(a *uverbs.QPAttr) { a.PeerQP = uverbs.Optional[uint32]{} },
-		"needs Path":        func(a *uverbs.QPAttr) { a.Path = uverbs.Optional[uverbs.Path]{} },
-		"not take QKey":     func(a *uverbs.QPAttr) { a.QKey = uverbs.Set[uint32](1) },
-		"MTU is 1500":       func(a *uverbs.QPAttr) { a.MTU = uverbs.Set(1500) },
-		"RecvPSN is":        func(a *uverbs.QPAttr) { a.RecvPSN = uverbs.Set[uint32](1 << 24) },
-		"RNRDelay is 1s":    func(a *uverbs.QPAttr) { a.RNRDelay = uverbs.Set(time.Second) },
-		"MaxInboundReads i": func(a *uverbs.QPAttr) { a.MaxInboundReads = uverbs.Set(x.Dev.Attributes().MaxInboundReads + 1) },
+		"needs PeerQP":   func(a *uverbs.QPAttr) { a.PeerQP = uverbs.Optional[uint32]{} },
+		"needs Path":     func(a *uverbs.QPAttr) { a.Path = uverbs.Optional[uverbs.Path]{} },
+		"not take QKey":  func(a *uverbs.QPAttr) { a.QKey = uverbs.Set[uint32](1) },
+		"MTU is 1500":    func(a *uverbs.QPAttr) { a.MTU = uverbs.Set(1500) },
+		"RecvPSN is":     func(a *uverbs.QPAttr) { a.RecvPSN = uverbs.Set[uint32](1 << 24) },
+		"RNRDelay is 1s": func(a *uverbs.QPAttr) { a.RNRDelay = uverbs.Set(time.Second) },
+		"MaxInboundReads i": func(a *uverbs.QPAttr) {
+			a.MaxInboundReads = uverbs.Set(x.Dev.Attributes().MaxInboundReads + 1)
+		},
 	} {
 		attr := toRTR(y)
 		spoil(&attr)
@@ -162,8 +168,10 @@ func connectRefused(e *env) {
 	other.Type = uverbs.UC
 	rig.Refused(e, x.QP.Connect(other, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "UC")
 	rig.Refused(e, x.QP.Connect(uverbs.Endpoint{}, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "GID")
-	rig.Refused(e, x.QP.Connect(uverbs.Endpoint{GID: other.GID}, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "no QP number")
-	rig.Refused(e, x.QP.Connect(uverbs.Endpoint{GID: groupFor(e, x).GID, QP: other.QP}, uverbs.ConnectOptions{}), uverbs.ErrInvalid, "group")
+	rig.Refused(e, x.QP.Connect(uverbs.Endpoint{GID: other.GID}, uverbs.ConnectOptions{}), uverbs.ErrInvalid,
+		"no QP number")
+	rig.Refused(e, x.QP.Connect(uverbs.Endpoint{GID: groupFor(e, x).GID, QP: other.QP}, uverbs.ConnectOptions{}),
+		uverbs.ErrInvalid, "group")
 	rig.Refused(e, x.QP.Activate(), uverbs.ErrInvalid, "Connect")
 	rig.Connect(x, y, uverbs.ConnectOptions{})
 	rig.Refused(e, x.QP.Connect(y.Endpoint(), uverbs.ConnectOptions{}), uverbs.ErrState, "Reset")
@@ -175,6 +183,7 @@ func connectRefused(e *env) {
 func connectNoReads(e *env) {
 	x, y := e.link(uverbs.QPConfig{}, uverbs.QPConfig{MaxInboundReads: uverbs.Set(0)}, uverbs.ConnectOptions{})
 	there, here := y.Alloc(8, remoteAccess), x.Alloc(8, 0)
-	rig.Refused(e, x.Try(func(b uverbs.Batch) { b.Read(1, there.Remote(), 0, here.Local()) }), uverbs.ErrInvalid, "MaxReads 0")
+	rig.Refused(e, x.Try(func(b uverbs.Batch) { b.Read(1, there.Remote(), 0, here.Local()) }), uverbs.ErrInvalid,
+		"MaxReads 0")
 	x.Ping()
 }

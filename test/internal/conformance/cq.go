@@ -34,7 +34,8 @@ func smallCQ(e *env) *rig.End {
 	e.Helper()
 	cq := e.a.CQ(uverbs.CQConfig{Depth: 5})
 	require.GreaterOrEqual(e, cq.Depth(), 5)
-	x, _ := e.link(uverbs.QPConfig{SendCQ: cq, SendDepth: 4*cq.Depth() + 32}, uverbs.QPConfig{}, uverbs.ConnectOptions{})
+	x, _ := e.link(uverbs.QPConfig{SendCQ: cq, SendDepth: 4*cq.Depth() + 32}, uverbs.QPConfig{},
+		uverbs.ConnectOptions{})
 	return x
 }
 

@@ -63,7 +63,8 @@ func datagramRefused(e *env) {
 	if e.has(uverbs.FeatureRC) { // EFA's datagrams may exceed the MTU that it reports
 		huge = x.Alloc(port(e, x).MTU+1, 0)
 		capped, _ := e.pair(uverbs.QPConfig{MTU: 256})
-		rig.Refused(e, capped.Try(func(b uverbs.Batch) { b.Send(1, 0, huge.Section(0, 257)) }), uverbs.ErrInvalid, "MTU", "256")
+		rig.Refused(e, capped.Try(func(b uverbs.Batch) { b.Send(1, 0, huge.Section(0, 257)) }), uverbs.ErrInvalid,
+			"MTU", "256")
 	}
 	rig.Refused(e, x.Try(func(b uverbs.Batch) { b.Send(1, 0, huge.Local()) }), uverbs.ErrInvalid, "MTU")
 	rig.Refused(e, x.QP.Connect(y.Endpoint(), uverbs.ConnectOptions{}), uverbs.ErrInvalid, "Activate")

@@ -79,7 +79,8 @@ func dcWrongKey(e *env) {
 }
 
 func dcTargetStates(e *env) {
-	rig.Refused(e, rig.Err(e.b.PD.CreateQP(uverbs.QPConfig{Type: uverbs.DCTarget, RecvCQ: e.b.CQ(uverbs.CQConfig{})})), uverbs.ErrInvalid, "SRQ")
+	rig.Refused(e, rig.Err(e.b.PD.CreateQP(uverbs.QPConfig{Type: uverbs.DCTarget, RecvCQ: e.b.CQ(uverbs.CQConfig{})})),
+		uverbs.ErrInvalid, "SRQ")
 	require.NoError(e, dcTarget(e, 1).QP.Close(), "a target that was never activated")
 
 	x, y := dcInitiator(e), dcTarget(e, 1)

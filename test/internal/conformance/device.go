@@ -38,7 +38,8 @@ func deviceList(e *env) {
 // A limit is zero exactly where its feature is lacking.
 func deviceAttributes(e *env) {
 	a := e.a.Dev.Attributes()
-	for i, limit := range []int{a.Ports, a.MaxPDs, a.MaxMRs, a.MaxCQs, a.MaxQPs, a.MaxAHs, a.MaxCQDepth, a.MaxQPDepth, a.MaxSGE, a.MaxInline} {
+	for i, limit := range []int{a.Ports, a.MaxPDs, a.MaxMRs, a.MaxCQs, a.MaxQPs, a.MaxAHs, a.MaxCQDepth, a.MaxQPDepth,
+		a.MaxSGE, a.MaxInline} {
 		require.Positive(e, limit, "limit %d of %+v", i, a)
 	}
 	require.GreaterOrEqual(e, a.MaxMRSize, uint64(largestRDMA))
@@ -99,10 +100,12 @@ func deviceGIDs(e *env) {
 		return g.Port != plain.Config().Port || g.Type != uverbs.GIDRoCEv2 || g.Addr.IsLinkLocalUnicast()
 	})
 	if chosen := rig.Must(plain.Endpoint())(e).GID; len(routable) > 0 {
-		require.True(e, slices.ContainsFunc(routable, func(g uverbs.GID) bool { return g.Addr == chosen }), "%s was chosen", chosen)
+		require.True(e, slices.ContainsFunc(routable, func(g uverbs.GID) bool { return g.Addr == chosen }),
+			"%s was chosen", chosen)
 	}
 	foreign := netip.MustParseAddr("203.0.113.77")
-	rig.Refused(e, rig.Err(create(uverbs.QPConfig{Source: foreign})), uverbs.ErrUnreachable, foreign.String(), gids[0].Addr.String())
+	rig.Refused(e, rig.Err(create(uverbs.QPConfig{Source: foreign})), uverbs.ErrUnreachable, foreign.String(),
+		gids[0].Addr.String())
 	rig.Refused(e, rig.Err(create(uverbs.QPConfig{GIDIndex: uverbs.Set(1 << 20)})), uverbs.ErrUnreachable, "index")
 }
 

@@ -12,7 +12,8 @@ import (
 
 func failureTests() []test {
 	const rc = uverbs.FeatureRC
-	return slices.Concat(over(readers, on(uverbs.FeatureRead|uverbs.FeatureWrite, "RemoteAccess", failureRemoteAccess).given(refusalArrives)), []test{
+	return slices.Concat(over(readers,
+		on(uverbs.FeatureRead|uverbs.FeatureWrite, "RemoteAccess", failureRemoteAccess).given(refusalArrives)), []test{
 		on(rc, "QPAccess", failureQPAccess).given(refusalArrives),
 		on(rc, "FirstErrorStandsApart", failureFirstError).given(refusalArrives),
 		on(rc, "ShortReceive", failureShortReceive),
@@ -92,9 +93,11 @@ func failureFirstError(e *env) {
 	require.NotErrorIs(e, first, uverbs.ErrFlushed)
 	var detail *uverbs.CompletionError
 	require.ErrorAs(e, first, &detail)
-	require.True(e, detail.ID == 2 && detail.Op == uverbs.OpWrite && detail.QP == x.QP.Number() && detail.Status == uverbs.StatusRemoteAccess, "%#v", detail)
+	require.True(e, detail.ID == 2 && detail.Op == uverbs.OpWrite && detail.QP == x.QP.Number() &&
+		detail.Status == uverbs.StatusRemoteAccess, "%#v", detail)
 	for _, c := range []*uverbs.Completion{
-		x.Failed(3, uverbs.OpWrite, uverbs.StatusFlushed), x.Failed(4, uverbs.OpRead, uverbs.StatusFlushed), x.Failed(9, uverbs.OpRecv, uverbs.StatusFlushed),
+		x.Failed(3, uverbs.OpWrite, uverbs.StatusFlushed), x.Failed(4, uverbs.OpRead, uverbs.StatusFlushed),
+		x.Failed(9, uverbs.OpRecv, uverbs.StatusFlushed),
 	} {
 		rig.Refused(e, c.Err(), uverbs.ErrFlushed, c.Op().String(), "error state")
 	}
@@ -107,8 +110,10 @@ func failureShortReceive(e *env) {
 	from, to := x.Filled(1, 64, 0), y.Alloc(64, 0)
 	y.Recv(1, to.Section(0, 63))
 	x.Post(func(b uverbs.Batch) { b.Send(2, 0, from.Local()) })
-	require.ErrorContains(e, x.Failed(2, uverbs.OpSend, uverbs.StatusRemoteInvalidRequest, uverbs.StatusRemoteOperation).Err(), "too small")
-	require.ErrorContains(e, y.Failed(1, uverbs.OpRecv, uverbs.StatusLocalLength, uverbs.StatusLocalOperation).Err(), "receive buffer")
+	require.ErrorContains(e, x.Failed(2, uverbs.OpSend, uverbs.StatusRemoteInvalidRequest,
+		uverbs.StatusRemoteOperation).Err(), "too small")
+	require.ErrorContains(e, y.Failed(1, uverbs.OpRecv, uverbs.StatusLocalLength, uverbs.StatusLocalOperation).Err(),
+		"receive buffer")
 	rig.Untouched(e, to.Bytes()[63:])
 }
 
@@ -119,17 +124,20 @@ func failureBufferClosed(e *env) {
 	memory := inbox.Bytes()
 	require.NoError(e, inbox.Close())
 	x.Post(func(b uverbs.Batch) { b.SendInline(2, 0, []byte("late")) })
-	require.ErrorContains(e, y.Failed(1, uverbs.OpRecv, uverbs.StatusLocalProtection, uverbs.StatusLocalOperation).Err(), "closed")
+	require.ErrorContains(e, y.Failed(1, uverbs.OpRecv, uverbs.StatusLocalProtection,
+		uverbs.StatusLocalOperation).Err(), "closed")
 	x.Failed(2, uverbs.OpSend, uverbs.StatusRemoteOperation)
 	rig.Untouched(e, memory)
 }
 
 // The default number of retries is finite.
 func failureDeadPeer(e *env) {
-	x, y := e.link(uverbs.QPConfig{}, uverbs.QPConfig{}, uverbs.ConnectOptions{AckTimeout: uverbs.Set(time.Millisecond)})
+	x, y := e.link(uverbs.QPConfig{}, uverbs.QPConfig{},
+		uverbs.ConnectOptions{AckTimeout: uverbs.Set(time.Millisecond)})
 	require.NoError(e, y.QP.Close())
 	x.Post(func(b uverbs.Batch) { b.Send(1, 0) })
-	rig.Refused(e, x.Failed(1, uverbs.OpSend, uverbs.StatusRetriesExceeded).Err(), uverbs.ErrUnreachable, "does not answer")
+	rig.Refused(e, x.Failed(1, uverbs.OpSend, uverbs.StatusRetriesExceeded).Err(), uverbs.ErrUnreachable,
+		"does not answer")
 }
 
 func failureNoReceive(e *env) {

@@ -20,7 +20,9 @@ func lifetimeTests() []test {
 		on(0, "Dependants", lifetimeDependants),
 		on(0, "CloseTwice", lifetimeCloseTwice),
 		on(0, "UseAfterClose", func(e *env) { lifetimeUseAfterClose(e, (*kit).closeEach) }),
-		on(0, "UseAfterDeviceClose", func(e *env) { lifetimeUseAfterClose(e, func(k *kit) error { return k.Dev.Close() }) }),
+		on(0, "UseAfterDeviceClose", func(e *env) {
+			lifetimeUseAfterClose(e, func(k *kit) error { return k.Dev.Close() })
+		}),
 		on(0, "EachCloseReleases", lifetimeReleases).given(inKernel),
 		on(uverbs.FeatureWrite, "CloseUnderTraffic", lifetimeCloseUnderTraffic),
 		on(0, "TwoDevicesDoNotMix", lifetimeTwoDevices),
@@ -99,13 +101,15 @@ func lifetimeUseAfterClose(e *env, closeAll func(*kit) error) {
 		rig.Err(k.SendCQ.Poll(cs)), rig.Err(k.SendCQ.Wait(ctx, cs)), rig.Err(k.SendCQ.Next(ctx)), k.SendCQ.Resize(8),
 		k.mr.Reregister(uverbs.MRChange{}), k.mr.Prefetch(0, 1), rig.Err(uverbs.NewPool(k.mr, 1)),
 		rig.Err(k.PD.Alloc(1, 0)), rig.Err(k.PD.CreateAH(own.Path())), rig.Err(k.PD.AllocMW(uverbs.MWType1)),
-		rig.Err(k.PD.CreateSRQ(uverbs.SRQConfig{})), rig.Err(e.a.PD.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: k.SendCQ})),
+		rig.Err(k.PD.CreateSRQ(uverbs.SRQConfig{})),
+		rig.Err(e.a.PD.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: k.SendCQ})),
 	}
 	if k.srq != nil {
 		errs = append(errs, k.srq.PostRecv(1), k.srq.SetLimit(1), k.srq.Resize(8), rig.Err(k.srq.Query()))
 	}
 	require.NoError(e, k.Dev.Close())
-	errs = append(errs, rig.Err(k.Dev.AllocPD()), rig.Err(k.Dev.CreateCQ(uverbs.CQConfig{})), rig.Err(k.Dev.Port(1)), rig.Err(k.Dev.GIDs()))
+	errs = append(errs, rig.Err(k.Dev.AllocPD()), rig.Err(k.Dev.CreateCQ(uverbs.CQConfig{})), rig.Err(k.Dev.Port(1)),
+		rig.Err(k.Dev.GIDs()))
 	for _, err := range errs {
 		rig.Refused(e, err, uverbs.ErrClosed, e.target.Device, "closed")
 		require.ErrorIs(e, err, net.ErrClosed)
@@ -156,7 +160,8 @@ func lifetimeCloseUnderTraffic(e *env) {
 
 func lifetimeTwoDevices(e *env) {
 	foreign := e.b.CQ(uverbs.CQConfig{})
-	rig.Refused(e, rig.Err(e.a.PD.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: foreign})), uverbs.ErrInvalid, "Device")
+	rig.Refused(e, rig.Err(e.a.PD.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: foreign})), uverbs.ErrInvalid,
+		"Device")
 	require.NoError(e, foreign.Close())
 	require.NoError(e, e.a.PD.Close())
 }

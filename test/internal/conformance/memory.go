@@ -66,7 +66,8 @@ func memoryOwned(e *env) {
 		}
 		require.NoError(e, err)
 		require.Equal(e, e.does(inKernel), pinnedKiB(e) > pinned)
-		require.Equal(e, []int{size, size, size, size}, []int{mr.Len(), cap(mr.Bytes()), mr.Local().Len(), mr.Remote().Len()})
+		require.Equal(e, []int{size, size, size, size},
+			[]int{mr.Len(), cap(mr.Bytes()), mr.Local().Len(), mr.Remote().Len()})
 		require.Equal(e, remoteAccess|uverbs.AccessLocalWrite, mr.Access())
 		rig.Untouched(e, mr.Bytes())
 		exchange(e, x, mr.Remote(), mr.Bytes())
@@ -157,7 +158,8 @@ func memoryIOVA(e *env) {
 		y.Do(func(b uverbs.Batch) { b.Send(2, 0, mr.Section(4090, 100).Section(0, 90)) })
 		rig.Same(e, mr.Bytes()[4090:4180], x.Received(1).Payload(inbox.Bytes()))
 	}
-	rig.Refused(e, rig.Err(y.PD.CreateMR(uverbs.MRConfig{Buffer: pages[8:], IOVA: uverbs.Set[uint64](9)})), uverbs.ErrInvalid, "IOVA")
+	rig.Refused(e, rig.Err(y.PD.CreateMR(uverbs.MRConfig{Buffer: pages[8:], IOVA: uverbs.Set[uint64](9)})),
+		uverbs.ErrInvalid, "IOVA")
 }
 
 // Every device takes the flag, whether or not it makes use of it.
@@ -169,7 +171,8 @@ func memoryRelaxed(e *env) {
 
 func memoryRelaxedMessages(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
-	passMessage(e, x, x.Alloc(200, uverbs.AccessRelaxedOrdering).Local(), y.Alloc(y.Room(200), uverbs.AccessRelaxedOrdering).Local())
+	passMessage(e, x, x.Alloc(200, uverbs.AccessRelaxedOrdering).Local(),
+		y.Alloc(y.Room(200), uverbs.AccessRelaxedOrdering).Local())
 }
 
 // passMessage fills from, and sends it into to.

@@ -36,7 +36,8 @@ func onDemand(e *env, h *rig.Host, pages int) *uverbs.MR {
 func resident(e *env, memory []byte) []byte {
 	e.Helper()
 	pages := make([]byte, len(memory)/os.Getpagesize())
-	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)), uintptr(unsafe.Pointer(&pages[0])))
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)),
+		uintptr(unsafe.Pointer(&pages[0])))
 	require.Zero(e, errno)
 	return pages
 }
@@ -49,7 +50,8 @@ func onDemandTraffic(e *env) {
 	from, counter := onDemand(e, x.Host, 1), onDemand(e, y.Host, 1)
 	x.Do(func(b uverbs.Batch) { b.FetchAdd(3, counter.Remote(), 5, 0, from.Section(0, wordSize)) })
 	x.Do(func(b uverbs.Batch) { b.CompareSwap(4, counter.Remote(), 5, 9, 0, from.Section(0, wordSize)) })
-	require.Equal(e, []uint64{5, 9}, []uint64{binary.NativeEndian.Uint64(from.Bytes()), binary.NativeEndian.Uint64(counter.Bytes())})
+	require.Equal(e, []uint64{5, 9},
+		[]uint64{binary.NativeEndian.Uint64(from.Bytes()), binary.NativeEndian.Uint64(counter.Bytes())})
 }
 
 // Messages go to the start of a page, through a QP's own receive and an SRQ's.
@@ -58,7 +60,8 @@ func onDemandMessages(e *env) {
 	for _, srq := range []*uverbs.SRQ{nil, rig.Must(e.b.PD.CreateSRQ(uverbs.SRQConfig{}))(e)} {
 		x, y := e.link(uverbs.QPConfig{}, uverbs.QPConfig{SRQ: srq}, uverbs.ConnectOptions{})
 		at := os.Getpagesize()
-		passMessage(e, x, onDemand(e, x.Host, 2).Section(at, size), onDemand(e, y.Host, 2).Section(at-y.Room(0), y.Room(size)))
+		passMessage(e, x, onDemand(e, x.Host, 2).Section(at, size),
+			onDemand(e, y.Host, 2).Section(at-y.Room(0), y.Room(size)))
 	}
 }
 

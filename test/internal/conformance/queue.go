@@ -64,7 +64,8 @@ func queueWrapAround(e *env) {
 func queueSendFull(e *env) {
 	const depth = 5
 	x, _ := e.pair(uverbs.QPConfig{SendDepth: depth})
-	rig.Refused(e, x.Try(writeNothing(100, depth+1)), uverbs.ErrQueueFull, x.QP.String(), "depth "+strconv.Itoa(depth), "SendDepth")
+	rig.Refused(e, x.Try(writeNothing(100, depth+1)), uverbs.ErrQueueFull, x.QP.String(), "depth "+strconv.Itoa(depth),
+		"SendDepth")
 	fill(x, 0, depth)
 	rig.Refused(e, x.Try(writeNothing(200, 1)), uverbs.ErrQueueFull)
 	cs := rig.Succeeded(e, x.SendCQ, 2)

@@ -56,7 +56,8 @@ func randomManyGoroutines(e *env) {
 	e.Logf("seed %d", e.target.Seed)
 	s := &storm{
 		env: e, cqs: [2]*uverbs.CQ{e.a.CQ(uverbs.CQConfig{Depth: cqDepth}), e.b.CQ(uverbs.CQConfig{Depth: cqDepth})},
-		source: e.a.Filled(1, stormMessage, 0), sink: e.a.Alloc(stormMessage, 0), far: e.b.Filled(1, stormMessage, remoteAccess),
+		source: e.a.Filled(1, stormMessage, 0), sink: e.a.Alloc(stormMessage, 0),
+		far:     e.b.Filled(1, stormMessage, remoteAccess),
 		inboxes: e.b.Alloc(mostIDs*stormMessage, 0),
 	}
 	if e.has(uverbs.FeatureSRQ) {
@@ -96,7 +97,9 @@ func (s *storm) blow() {
 		workers.Go(func() {
 			for step := 0; step < stormSteps && !s.Failed(); step++ {
 				// A new goroutine has a small stack, which then moves at another depth of each call.
-				assert.NoError(s, <-rig.Go(func() error { return atDepth(random.IntN(48), func() error { return s.step(random) }) }))
+				assert.NoError(s, <-rig.Go(func() error {
+					return atDepth(random.IntN(48), func() error { return s.step(random) })
+				}))
 			}
 		})
 	}
@@ -144,7 +147,8 @@ func (s *storm) step(random *rand.Rand) error {
 }
 
 func (s *storm) create(link *stormLink, shared bool) (err error) {
-	cfg := uverbs.QPConfig{Type: s.kind, SendDepth: stormDepth, RecvDepth: stormDepth, SendCQ: s.cqs[0], Source: s.a.Source}
+	cfg := uverbs.QPConfig{Type: s.kind, SendDepth: stormDepth, RecvDepth: stormDepth, SendCQ: s.cqs[0],
+		Source: s.a.Source}
 	if link.x, err = s.a.PD.CreateQP(cfg); err != nil {
 		return err
 	}

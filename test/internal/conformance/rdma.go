@@ -176,7 +176,8 @@ func rdmaOrder(e *env) {
 func rdmaFence(e *env) {
 	const size = 64 << 10
 	x, y := e.pair(uverbs.QPConfig{})
-	from, via, to := y.Filled(1, size, uverbs.AccessRemoteRead), x.Alloc(size, 0), y.Alloc(size, uverbs.AccessRemoteWrite)
+	from, via, to := y.Filled(1, size, uverbs.AccessRemoteRead), x.Alloc(size, 0), y.Alloc(size,
+		uverbs.AccessRemoteWrite)
 	x.Do(func(b uverbs.Batch) {
 		b.Read(1, from.Remote(), uverbs.Unsignaled, via.Local())
 		b.Write(2, to.Remote(), uverbs.Fence, via.Local())

@@ -71,7 +71,8 @@ func freshIOVARevokes(e *env) {
 	require.NoError(e, first.Close())
 	requireStale(e, old, fresh(e, e.b, buf, remoteAccess).Remote(), buf)
 	// By default the address does recur.
-	require.Equal(e, rig.Must(e.b.PD.Register(buf, 0))(e).Remote().Addr(), rig.Must(e.b.PD.Register(buf, 0))(e).Remote().Addr())
+	require.Equal(e, rig.Must(e.b.PD.Register(buf, 0))(e).Remote().Addr(),
+		rig.Must(e.b.PD.Register(buf, 0))(e).Remote().Addr())
 }
 
 func newCache(e *env, h *rig.Host) *mrcache.Cache {

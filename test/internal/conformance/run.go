@@ -75,7 +75,8 @@ var (
 )
 
 var typeFeatures = map[uverbs.QPType]uverbs.Features{
-	uverbs.RC: uverbs.FeatureRC, uverbs.UC: uverbs.FeatureUC, uverbs.UD: uverbs.FeatureUD, uverbs.SRD: uverbs.FeatureSRD,
+	uverbs.RC: uverbs.FeatureRC, uverbs.UC: uverbs.FeatureUC, uverbs.UD: uverbs.FeatureUD,
+	uverbs.SRD: uverbs.FeatureSRD,
 }
 
 // over makes one of each test for each transport, which becomes its env.kind.
@@ -135,8 +136,11 @@ func Run(t *testing.T, target Target) {
 		return
 	}
 	lacking := target.lacks(t)
-	chosen := slices.DeleteFunc(subjects(), func(s subject) bool { return target.Subjects != nil && !slices.Contains(target.Subjects, s.name) })
-	require.True(t, target.Subjects == nil || len(chosen) == len(target.Subjects), "one of the subjects %v does not exist", target.Subjects)
+	chosen := slices.DeleteFunc(subjects(), func(s subject) bool {
+		return target.Subjects != nil && !slices.Contains(target.Subjects, s.name)
+	})
+	require.True(t, target.Subjects == nil ||
+		len(chosen) == len(target.Subjects), "one of the subjects %v does not exist", target.Subjects)
 	for _, s := range chosen {
 		t.Run(s.name, func(t *testing.T) {
 			for _, one := range s.tests {
@@ -187,7 +191,8 @@ func (target *Target) checkTable(t *testing.T) {
 	lacking := target.lacks(t).features
 	require.Zero(t, claimed&^allFeatures, "the suite does not know the features %s", claimed&^allFeatures)
 	require.Zero(t, claimed&lacking, "the device has %s, which the table says it lacks", claimed&lacking)
-	require.Zero(t, allFeatures&^claimed&^lacking, "the device lacks %s, and the table does not say so", allFeatures&^claimed&^lacking)
+	require.Zero(t, allFeatures&^claimed&^lacking, "the device lacks %s, and the table does not say so",
+		allFeatures&^claimed&^lacking)
 }
 
 func (target *Target) run(t *testing.T, one test, lacking abilities) {

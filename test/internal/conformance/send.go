@@ -21,7 +21,8 @@ func sendTests() []test {
 		),
 		over(readers, on(0, "LateReceive", sendLateReceive)),
 		[]test{on(0, "IDs", sendIDs), on(0, "ToItself", sendToItself), on(0, "OneCQ", sendOneCQ)},
-		[]test{on(uverbs.FeatureScatterToCQE, "InCompletion", sendInCompletion), on(0, "OwnDoorbells", sendOwnDoorbells)},
+		[]test{on(uverbs.FeatureScatterToCQE, "InCompletion", sendInCompletion),
+			on(0, "OwnDoorbells", sendOwnDoorbells)},
 		[]test{on(uverbs.FeatureUnsolicitedWrites, "Unsolicited", sendUnsolicited)},
 	)
 }
@@ -94,7 +95,10 @@ func sendInline(e *env) {
 			post func(uverbs.Batch, []byte)
 		}{
 			{uverbs.OpSend, func(b uverbs.Batch, p []byte) { b.SendInline(1, 0, p) }},
-			{uverbs.OpSend, func(b uverbs.Batch, p []byte) { b.SendInline(1, 0, p[:size/3], nil, p[size/3:size/2], p[size/2:]) }},
+			{uverbs.OpSend, func(b uverbs.Batch,
+				p []byte) {
+				b.SendInline(1, 0, p[:size/3], nil, p[size/3:size/2], p[size/2:])
+			}},
 			{uverbs.OpSendImm, func(b uverbs.Batch, p []byte) { b.SendImmInline(1, 7, 0, p[:1], p[1:]) }},
 		} {
 			inbox.Clear()
@@ -135,7 +139,8 @@ func sendScatterGather(e *env) {
 	const sendPiece, recvPiece = 29, 83
 	n := min(e.a.Dev.Attributes().MaxSGE, 16)
 	x, y := e.pair(uverbs.QPConfig{MaxSendSGE: n, MaxRecvSGE: n})
-	from, to := scattered(x.Filled(1, n*(sendPiece+1), 0), n, sendPiece), scattered(y.Alloc(n*(recvPiece+1), 0), n, recvPiece)
+	from, to := scattered(x.Filled(1, n*(sendPiece+1), 0), n, sendPiece), scattered(y.Alloc(n*(recvPiece+1), 0), n,
+		recvPiece)
 	y.Recv(1, to...)
 	// An empty section takes none of the QP's buffers.
 	x.Post(func(b uverbs.Batch) { b.Send(2, 0, slices.Insert(slices.Clone(from), 1, from[0].Section(3, 0))...) })

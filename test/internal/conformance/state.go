@@ -10,7 +10,8 @@ import (
 )
 
 func stateTests() []test {
-	return slices.Concat(over(everyType, on(0, "FlushReceives", stateFlushReceives), on(0, "ResetAndReuse", stateReset)), []test{
+	return slices.Concat(over(everyType, on(0, "FlushReceives", stateFlushReceives),
+		on(0, "ResetAndReuse", stateReset)), []test{
 		on(0, "Drain", stateDrain),
 		on(0, "DrainUnconnected", stateDrainUnconnected),
 		on(uverbs.FeatureUnsignaled, "DrainAfterUnsignaled", stateDrainUnsignaled),

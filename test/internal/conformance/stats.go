@@ -12,7 +12,8 @@ import (
 func statsTests() []test {
 	return slices.Concat(
 		over(everyType, on(0, "Queues", statsOfQueues), on(0, "OneWay", statsOneWay)),
-		[]test{on(uverbs.FeatureSRQ, "SRQ", statsOfSRQ), on(uverbs.FeatureRC, "FirstCause", statsFirstCause).given(refusalArrives)},
+		[]test{on(uverbs.FeatureSRQ, "SRQ", statsOfSRQ),
+			on(uverbs.FeatureRC, "FirstCause", statsFirstCause).given(refusalArrives)},
 	)
 }
 
@@ -26,10 +27,13 @@ func statsOfQueues(e *env) {
 			b.SendInline(id, 0, []byte("x"))
 		}
 	})
-	rig.Until(e, "the completions", func() bool { return x.SendCQ.Stats().Waiting == 3 && y.RecvCQ.Stats().Waiting == 3 })
+	rig.Until(e, "the completions", func() bool {
+		return x.SendCQ.Stats().Waiting == 3 && y.RecvCQ.Stats().Waiting == 3
+	})
 	require.Equal(e, uverbs.QueueStats{Depth: 8, Outstanding: 3, Free: 5, Posted: 3}, x.QP.Stats().Send)
 	depth := x.SendCQ.Depth()
-	require.Equal(e, uverbs.CQStats{Depth: depth, Waiting: 3, Free: depth - 3, Outstanding: 3, Posted: 3}, x.SendCQ.Stats())
+	require.Equal(e, uverbs.CQStats{Depth: depth, Waiting: 3, Free: depth - 3, Outstanding: 3, Posted: 3},
+		x.SendCQ.Stats())
 
 	rig.Succeeded(e, x.SendCQ, 3)
 	require.Equal(e, uverbs.QueueStats{Depth: 8, Free: 8, Posted: 3, Completed: 3}, x.QP.Stats().Send)
@@ -49,7 +53,8 @@ func statsOneWay(e *env) {
 	x, y := e.link(uverbs.QPConfig{NoInline: true, NoRecv: true}, uverbs.QPConfig{}, uverbs.ConnectOptions{})
 	require.Zero(e, x.QP.Stats().Recv)
 	rig.Refused(e, x.QP.PostRecv(1), uverbs.ErrInvalid, "NoRecv")
-	rig.Refused(e, x.Try(func(b uverbs.Batch) { b.SendInline(1, 0, []byte("x")) }), uverbs.ErrInvalid, "MaxInline) is 0")
+	rig.Refused(e, x.Try(func(b uverbs.Batch) { b.SendInline(1, 0, []byte("x")) }), uverbs.ErrInvalid,
+		"MaxInline) is 0")
 	from, to := x.Filled(1, 50, 0), y.Inbox(1, 50)
 	x.Do(func(b uverbs.Batch) { b.Send(1, 0, from.Local()) })
 	rig.Same(e, from.Bytes(), y.Received(1).Payload(to.Bytes()))

@@ -23,7 +23,8 @@ func unsupportedChanges(e *env) {
 		rig.Refused(e, mr.Reregister(uverbs.MRChange{Buffer: make([]byte, 128)}), uverbs.ErrNotSupported, e.target.Peer)
 	}
 	if !e.does(pauseSends) {
-		rig.Refused(e, x.QP.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateSQD)}), uverbs.ErrNotSupported, e.target.Device)
+		rig.Refused(e, x.QP.Modify(uverbs.QPAttr{State: uverbs.Set(uverbs.StateSQD)}), uverbs.ErrNotSupported,
+			e.target.Device)
 	}
 	exchange(e, x, mr.Remote(), mr.Bytes())
 }
@@ -63,26 +64,31 @@ func waysToAsk(e *env, x *rig.End) map[uverbs.Features][]func() error {
 		uverbs.FeatureUnsolicitedWrites: {func() error {
 			return rig.Err(pd.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: x.SendCQ, UnsolicitedWrites: true}))
 		}},
-		uverbs.FeatureRC:        {qp(uverbs.RC)},
-		uverbs.FeatureUC:        {qp(uverbs.UC)},
-		uverbs.FeatureUD:        {qp(uverbs.UD)},
-		uverbs.FeatureSRD:       {qp(uverbs.SRD)},
-		uverbs.FeatureXRC:       {qp(uverbs.XRCSend), qp(uverbs.XRCRecv), func() error { return rig.Err(dev.OpenXRCDomain(nil)) }},
+		uverbs.FeatureRC:  {qp(uverbs.RC)},
+		uverbs.FeatureUC:  {qp(uverbs.UC)},
+		uverbs.FeatureUD:  {qp(uverbs.UD)},
+		uverbs.FeatureSRD: {qp(uverbs.SRD)},
+		uverbs.FeatureXRC: {qp(uverbs.XRCSend), qp(uverbs.XRCRecv),
+			func() error { return rig.Err(dev.OpenXRCDomain(nil)) }},
 		uverbs.FeatureDC:        {qp(uverbs.DCInitiator), qp(uverbs.DCTarget)},
 		uverbs.FeatureRawPacket: {qp(uverbs.RawPacket)},
-		uverbs.FeatureRead:      {access(uverbs.AccessRemoteRead), post(func(b uverbs.Batch) { b.Read(1, remote, 0, mr.Local()) })},
-		uverbs.FeatureWrite:     {access(uverbs.AccessRemoteWrite), post(func(b uverbs.Batch) { b.Write(1, remote, 0, mr.Local()) })},
+		uverbs.FeatureRead: {access(uverbs.AccessRemoteRead),
+			post(func(b uverbs.Batch) { b.Read(1, remote, 0, mr.Local()) })},
+		uverbs.FeatureWrite: {access(uverbs.AccessRemoteWrite),
+			post(func(b uverbs.Batch) { b.Write(1, remote, 0, mr.Local()) })},
 		uverbs.FeatureAtomics: {
 			access(uverbs.AccessRemoteAtomic),
 			post(func(b uverbs.Batch) { b.FetchAdd(1, remote, 1, 0, word(mr, 1)) }),
 			post(func(b uverbs.Batch) { b.CompareSwap(1, remote, 0, 1, 0, word(mr, 1)) }),
 		},
 		uverbs.FeatureAtomicWrite: {post(func(b uverbs.Batch) { b.AtomicWrite(1, remote, 1, 0) })},
-		uverbs.FeatureFlush:       {access(uverbs.AccessFlushVisible), post(func(b uverbs.Batch) { b.Flush(1, remote, uverbs.FlushOptions{}, 0) })},
-		uverbs.FeatureUnsignaled:  {flag(uverbs.Unsignaled)},
-		uverbs.FeatureFence:       {flag(uverbs.Fence)},
-		uverbs.FeatureSolicited:   {flag(uverbs.Solicited), func() error { return rig.Err(x.RecvCQ.WaitSolicited(rig.Context(e), cs)) }},
-		uverbs.FeatureSRQ:         {func() error { return rig.Err(createSRQ()) }},
+		uverbs.FeatureFlush: {access(uverbs.AccessFlushVisible),
+			post(func(b uverbs.Batch) { b.Flush(1, remote, uverbs.FlushOptions{}, 0) })},
+		uverbs.FeatureUnsignaled: {flag(uverbs.Unsignaled)},
+		uverbs.FeatureFence:      {flag(uverbs.Fence)},
+		uverbs.FeatureSolicited: {flag(uverbs.Solicited),
+			func() error { return rig.Err(x.RecvCQ.WaitSolicited(rig.Context(e), cs)) }},
+		uverbs.FeatureSRQ: {func() error { return rig.Err(createSRQ()) }},
 		uverbs.FeatureSRQResize: waysIf(e.has(uverbs.FeatureSRQ), func() error {
 			return rig.Must(createSRQ())(e).Resize(512)
 		}),
@@ -108,7 +114,10 @@ func waysToAsk(e *env, x *rig.End) map[uverbs.Features][]func() error {
 			ud := x.End(uverbs.QPConfig{Type: uverbs.UD})
 			return ud.QP.Join(groupFor(e, ud))
 		}},
-		uverbs.FeatureTSO:          {post(func(b uverbs.Batch) { b.SendTSO(1, make([]byte, 54), 1000, 0, mr.Local()) })},
+		uverbs.FeatureTSO: {post(func(b uverbs.Batch) {
+			b.SendTSO(1, make([]byte, 54), 1000, 0,
+				mr.Local())
+		})},
 		uverbs.FeatureChecksum:     {flag(uverbs.Checksum)},
 		uverbs.FeatureFlowSteering: {func() error { return rig.Err(x.QP.CreateFlow(uverbs.FlowRule{})) }},
 	}

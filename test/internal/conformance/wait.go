@@ -61,7 +61,8 @@ func startWaiter(e *env, cq *uverbs.CQ) <-chan error {
 // Every kind of CQ wakes a sleeper, again and again.
 func waitWakes(e *env) {
 	for _, cfg := range []uverbs.CQConfig{
-		{}, {Spin: uverbs.Set[time.Duration](0)}, {PollOnly: true}, {Vector: max(e.b.Dev.Attributes().CompletionVectors-1, 0)},
+		{}, {Spin: uverbs.Set[time.Duration](0)}, {PollOnly: true},
+		{Vector: max(e.b.Dev.Attributes().CompletionVectors-1, 0)},
 	} {
 		x, y := e.link(uverbs.QPConfig{}, uverbs.QPConfig{RecvCQ: e.b.CQ(cfg)}, uverbs.ConnectOptions{})
 		for id := range uint64(2) {

@@ -267,7 +267,8 @@ func windowRefused(e *env) {
 		{w.mw, uverbs.Local{}, remoteAccess, "Invalidate"},
 		{w.mw, w.middle, uverbs.AccessBind, "Bind"},
 	} {
-		rig.Refused(e, y.Try(func(b uverbs.Batch) { b.Bind(1, c.mw, c.section, c.access, 0) }), uverbs.ErrInvalid, c.word)
+		rig.Refused(e, y.Try(func(b uverbs.Batch) { b.Bind(1, c.mw, c.section, c.access, 0) }), uverbs.ErrInvalid,
+			c.word)
 	}
 	w.open(e)
 }

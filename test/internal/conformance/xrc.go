@@ -103,7 +103,8 @@ func requireOneSided(e *env, x *rig.End, dest uverbs.Dest) {
 		b.FetchAdd(3, far.Remote(), 5, uverbs.Unsignaled, back.Section(8, 8))
 		b.CompareSwap(4, far.Remote(), before+5, 77, uverbs.Fence, back.Section(16, 8))
 	})
-	require.Equal(e, []uint64{before, before + 5, 77}, []uint64{word(back.Bytes()[8:]), word(back.Bytes()[16:]), word(far.Bytes())})
+	require.Equal(e, []uint64{before, before + 5, 77},
+		[]uint64{word(back.Bytes()[8:]), word(back.Bytes()[16:]), word(far.Bytes())})
 }
 
 // To the kernel, a device that is opened again is as good as another process.

@@ -53,7 +53,8 @@ func (c Child) Start(t *testing.T) *Process {
 	for i, level := range levels {
 		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
 	}
-	cmd := exec.CommandContext(context.Background(), "/proc/self/exe", "-test.v", "-test.run="+strings.Join(levels, "/"))
+	cmd := exec.CommandContext(context.Background(), "/proc/self/exe", "-test.v",
+		"-test.run="+strings.Join(levels, "/"))
 	cmd.Env = append(append(os.Environ(), c.Env...), childVariable+"="+t.Name())
 	return StartCommand(t, cmd)
 }

@@ -59,7 +59,8 @@ func TestMachine(t *testing.T) {
 		assert.FileExists(t, "/dev/udmabuf")
 	}
 
-	huge, err := unix.Mmap(-1, 0, 32<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_HUGETLB)
+	huge, err := unix.Mmap(-1, 0, 32<<20, unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_HUGETLB)
 	require.NoError(t, err)
 	huge[0] = 1
 	require.NoError(t, unix.Munmap(huge))
@@ -69,7 +70,8 @@ func TestNetem(t *testing.T) {
 	server, err := net.ListenUDP("udp", &net.UDPAddr{IP: guest.B.IPv4.AsSlice()})
 	require.NoError(t, err)
 	defer server.Close()
-	client, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.MustParseAddrPort(server.LocalAddr().String())))
+	client, err := net.DialUDP("udp", nil,
+		net.UDPAddrFromAddrPort(netip.MustParseAddrPort(server.LocalAddr().String())))
 	require.NoError(t, err)
 	defer client.Close()
 
@@ -135,7 +137,8 @@ func TestFurtherLinksStandAlone(t *testing.T) {
 }
 
 func TestChild(t *testing.T) {
-	child := guest.Child{UID: guest.Nobody, Rlimits: map[int]uint64{unix.RLIMIT_MEMLOCK: 4096}, Env: []string{"COLOUR=red"}}
+	child := guest.Child{UID: guest.Nobody, Rlimits: map[int]uint64{unix.RLIMIT_MEMLOCK: 4096},
+		Env: []string{"COLOUR=red"}}
 	child.Run(t, func() {
 		var limit unix.Rlimit
 		require.NoError(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
@@ -159,7 +162,8 @@ func TestCensusSeesLeaks(t *testing.T) {
 	guest.Start(t, "ibv_rc_pingpong", "-d", guest.B.Device, "-g", "1").AwaitTCP(18515)
 
 	leaks := strings.Join(guest.TakeCensus(t).Since(before), "\n")
-	for _, want := range []string{"descriptors of /dev/zero", "mapped bytes of /dev/zero", "TestCensusSeesLeaks.func", "rxe1 qp: 2, was 1"} {
+	for _, want := range []string{"descriptors of /dev/zero", "mapped bytes of /dev/zero", "TestCensusSeesLeaks.func",
+		"rxe1 qp: 2, was 1"} {
 		assert.Contains(t, leaks, want)
 	}
 }

@@ -61,7 +61,8 @@ func (c Census) Since(before Census, allowed ...string) []string {
 	var grown []string
 	for name, n := range c.counts {
 		text := fmt.Sprintf("%s: %d, was %d%s", name, n, before.counts[name], c.stacks[name])
-		if n > before.counts[name] && !slices.ContainsFunc(allowed, func(s string) bool { return strings.Contains(text, s) }) {
+		if n > before.counts[name] &&
+			!slices.ContainsFunc(allowed, func(s string) bool { return strings.Contains(text, s) }) {
 			grown = append(grown, text)
 		}
 	}
@@ -110,7 +111,8 @@ func (c Census) countGoroutines() {
 		buffer = make([]byte, 4*len(buffer))
 	}
 	for stack := range strings.SplitSeq(string(buffer[:n]), "\n\n") {
-		if name, _, _ := strings.Cut(stack, " ["); !slices.ContainsFunc(runtimeCreators, func(s string) bool { return strings.Contains(stack, s) }) {
+		if name, _, _ := strings.Cut(stack, " ["); !slices.ContainsFunc(runtimeCreators,
+			func(s string) bool { return strings.Contains(stack, s) }) {
 			c.counts[name], c.stacks[name] = 1, "\n"+stack
 		}
 	}

@@ -46,7 +46,8 @@ func Netem(tb testing.TB, impairment string, ends ...End) (off func()) {
 		ends = []End{A, B}
 	}
 	for _, end := range ends {
-		Run(tb, "tc", append([]string{"qdisc", "replace", "dev", end.Link, "root", "netem"}, strings.Fields(impairment)...)...)
+		Run(tb, "tc", append([]string{"qdisc", "replace", "dev", end.Link, "root", "netem"},
+			strings.Fields(impairment)...)...)
 	}
 	off = sync.OnceFunc(func() {
 		for _, end := range ends {
@@ -100,7 +101,8 @@ func Renew(tb testing.TB, end End) {
 // Sent returns the number of packets that have left an end for the other.
 func Sent(tb testing.TB, end End) uint64 {
 	tb.Helper()
-	n, err := strconv.ParseUint(strings.TrimSpace(readFile(tb, "/sys/class/net/"+end.Link+"/statistics/tx_packets")), 10, 64)
+	n, err := strconv.ParseUint(strings.TrimSpace(readFile(tb, "/sys/class/net/"+end.Link+"/statistics/tx_packets")),
+		10, 64)
 	require.NoError(tb, err)
 	return n
 }

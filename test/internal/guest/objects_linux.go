@@ -66,7 +66,8 @@ func attributes(data []byte) iter.Seq2[uint16, []byte] {
 	return func(yield func(uint16, []byte) bool) {
 		for len(data) >= unix.SizeofNlAttr {
 			size, kind := int(binary.NativeEndian.Uint16(data)), binary.NativeEndian.Uint16(data[2:])
-			if size < unix.SizeofNlAttr || size > len(data) || !yield(kind&^unix.NLA_F_NESTED, data[unix.SizeofNlAttr:size]) {
+			if size < unix.SizeofNlAttr || size > len(data) ||
+				!yield(kind&^unix.NLA_F_NESTED, data[unix.SizeofNlAttr:size]) {
 				return
 			}
 			data = data[min(len(data), (size+unix.NLA_ALIGNTO-1)&^(unix.NLA_ALIGNTO-1)):]

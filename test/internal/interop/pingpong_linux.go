@@ -38,7 +38,8 @@ func Pingpong(t *testing.T, ours, theirs End, transports ...string) {
 	for _, transport := range transports {
 		common := []string{"-p", strconv.Itoa(port), "-n", strconv.Itoa(exchanges), "-c", "-e"}
 		goverbs := func(t *testing.T, host ...string) *guest.Process {
-			return start(t, guest.Binary(t, "goverbs"), []string{"pingpong", "-t", transport}, ours.flags(), common, host)
+			return start(t, guest.Binary(t, "goverbs"), []string{"pingpong", "-t", transport}, ours.flags(), common,
+				host)
 		}
 		stock := func(t *testing.T, host ...string) *guest.Process {
 			return start(t, "ibv_"+transport+"_pingpong", theirs.flags(), common, host)

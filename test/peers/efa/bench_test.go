@@ -11,8 +11,9 @@ import (
 // provider has one sub-CQ, which is libefa's cheapest. The device has no atomics, SRQs or unsignalled requests.
 func provider(tb testing.TB) rig.Provider {
 	p := rig.Provider{
-		Device: pretendDevice(1, verbs.Release(tb) >= firstWithWrites), MaxInline: inlineSize, Type: uverbs.SRD, AsVendorType: asSRD,
-		Listed: sendOpcodes, Built: srdOpcodes(tb), PollsLazily: true,
+		Device: pretendDevice(1, verbs.Release(tb) >= firstWithWrites), MaxInline: inlineSize, Type: uverbs.SRD,
+		AsVendorType: asSRD,
+		Listed:       sendOpcodes, Built: srdOpcodes(tb), PollsLazily: true,
 		Operations: []rig.Operation{
 			rig.Read, rig.Send, rig.SendImm, rig.Inline8, rig.Inline32, rig.TwoBuffers, rig.UDSend,
 			rig.Recv, rig.PollSend, rig.PollRecv,

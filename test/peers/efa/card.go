@@ -107,7 +107,8 @@ func (c *card) Serve(call *pretend.Call) error {
 			writes = capRDMAWrite
 		}
 		pretend.Encode(call.Out, C.struct_efa_ibv_ex_query_device_resp{
-			max_sq_wr: maxDepth, max_rq_wr: maxDepth, max_sq_sge: sendSGEs, max_rq_sge: recvSGEs, max_rdma_size: maxRDMA,
+			max_sq_wr: maxDepth, max_rq_wr: maxDepth, max_sq_sge: sendSGEs, max_rq_sge: recvSGEs,
+			max_rdma_size: maxRDMA,
 			device_caps: C.EFA_QUERY_DEVICE_CAPS_RDMA_READ | C.EFA_QUERY_DEVICE_CAPS_RNR_RETRY |
 				C.EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS | writes,
 		})

@@ -90,13 +90,15 @@ func (c *card) Serve(call *pretend.Call) error {
 		c.createCQ(call)
 	case pretend.ResizeCQ:
 		cmd := pretend.Decode[C.struct_mlx5_ib_resize_cq](call.In)
-		c.cqs[call.Object.Number].resize(pretend.Memory(uint64(cmd.buf_addr), int(call.Object.Depth+1)*int(cmd.cqe_size)))
+		c.cqs[call.Object.Number].resize(pretend.Memory(uint64(cmd.buf_addr),
+			int(call.Object.Depth+1)*int(cmd.cqe_size)))
 	case pretend.CreateSRQ:
 		c.createSRQ(call)
 	case pretend.CreateQP:
 		c.createQP(call)
 	case pretend.ModifyQP:
-		pretend.Encode(call.Out, C.struct_mlx5_ib_modify_qp_resp{response_length: C.__u32(len(call.Out)), dctn: C.__u32(call.Object.Number)})
+		pretend.Encode(call.Out,
+			C.struct_mlx5_ib_modify_qp_resp{response_length: C.__u32(len(call.Out)), dctn: C.__u32(call.Object.Number)})
 	case pretend.DriverMethod:
 		return c.ownMethod(call)
 	default:
@@ -114,8 +116,10 @@ func (c *card) getContext(call *pretend.Call) error {
 	}
 	resp := C.struct_mlx5_ib_alloc_ucontext_resp{
 		qp_tab_size: 1 << 18, bf_reg_size: C.__u32(c.registerSize), cache_line_size: 64,
-		max_sq_desc_sz: 1024, max_rq_desc_sz: 512, max_send_wqebb: maxDepth, max_recv_wr: maxDepth, max_srq_recv_wr: maxDepth,
-		num_ports: 1, response_length: C.__u32(len(call.Out)), cqe_version: min(req.max_cqe_version, C.__u8(c.cqeVersion)),
+		max_sq_desc_sz: 1024, max_rq_desc_sz: 512, max_send_wqebb: maxDepth, max_recv_wr: maxDepth,
+		max_srq_recv_wr: maxDepth,
+		num_ports:       1, response_length: C.__u32(len(call.Out)),
+		cqe_version:   min(req.max_cqe_version, C.__u8(c.cqeVersion)),
 		cmds_supp_uhw: C.MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | C.MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
 		log_uar_size:  12, num_uars_per_page: C.__u32(os.Getpagesize() / uarSize),
 	}

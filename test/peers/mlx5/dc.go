@@ -35,7 +35,8 @@ func asDCTarget(d *verbs.Device, cfg *verbs.QPConfig, key uint64) {
 
 func dcCreator(d *verbs.Device, kind C.int, key uint64) func(unsafe.Pointer) (unsafe.Pointer, error) {
 	return func(attr unsafe.Pointer) (unsafe.Pointer, error) {
-		qp, err := C.create_dc((*C.struct_ibv_context)(d.Pointer()), (*C.struct_ibv_qp_init_attr_ex)(attr), kind, C.uint64_t(key))
+		qp, err := C.create_dc((*C.struct_ibv_context)(d.Pointer()), (*C.struct_ibv_qp_init_attr_ex)(attr), kind,
+			C.uint64_t(key))
 		return unsafe.Pointer(qp), err
 	}
 }

@@ -56,7 +56,8 @@ func transferSide(tb testing.TB, k *pretend.Kernel, count int) versus.Side {
 	}
 	remote, blocks := <-opened, make([]transfer.Block, count)
 	for i := range blocks {
-		blocks[i] = transfer.Block{Local: segment.Section(2*i*blockBytes, blockBytes), Offset: int64(2*(count-i)-1) * blockBytes}
+		blocks[i] = transfer.Block{Local: segment.Section(2*i*blockBytes, blockBytes),
+			Offset: int64(2*(count-i)-1) * blockBytes}
 	}
 	var op *transfer.Op
 	return versus.Side{

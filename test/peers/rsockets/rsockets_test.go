@@ -43,7 +43,8 @@ func preloaded(t *testing.T, role string, addr netip.AddrPort, task ...string) *
 }
 
 // connect returns our end of a connection to a C peer in the given role.
-func connect(t *testing.T, start starter, role string, host netip.Addr, opts rdmanet.Options, task ...string) (*rdmanet.Conn, *guest.Process) {
+func connect(t *testing.T, start starter, role string, host netip.Addr, opts rdmanet.Options,
+	task ...string) (*rdmanet.Conn, *guest.Process) {
 	lastPort++
 	addr := netip.AddrPortFrom(host, uint16(lastPort))
 	var c *rdmanet.Conn

@@ -126,7 +126,8 @@ func goEnds(tb testing.TB, size int) (_, _ *goEnd) {
 	for range spare {
 		require.NoError(tb, errors.Join(a.qp.PostRecv(0, a.mr.Local()), b.qp.PostRecv(0, b.mr.Local())))
 	}
-	return &goEnd{goSide: a, local: a.mr.Local(), remote: b.mr.Remote()}, &goEnd{goSide: b, local: b.mr.Local(), remote: a.mr.Remote()}
+	return &goEnd{goSide: a, local: a.mr.Local(), remote: b.mr.Remote()}, &goEnd{goSide: b, local: b.mr.Local(),
+		remote: a.mr.Remote()}
 }
 
 // reap returns the number of completions, and whether one was of a receive.

@@ -37,13 +37,15 @@ func newGoSide(tb testing.TB, at guest.End, size int, cq uverbs.CQConfig) *goSid
 	tb.Cleanup(func() { assert.NoError(tb, dev.Close()) })
 	s.pd, err = dev.AllocPD()
 	require.NoError(tb, err)
-	s.mr, err = s.pd.Register(buf, uverbs.AccessRemoteWrite|uverbs.AccessRemoteRead|uverbs.AccessRemoteAtomic|uverbs.AccessBind)
+	s.mr, err = s.pd.Register(buf,
+		uverbs.AccessRemoteWrite|uverbs.AccessRemoteRead|uverbs.AccessRemoteAtomic|uverbs.AccessBind)
 	require.NoError(tb, err)
 	cq.Depth = 2 * depth
 	s.cq, err = dev.CreateCQ(cq)
 	require.NoError(tb, err)
 	s.qp, err = s.pd.CreateQP(uverbs.QPConfig{
-		Type: uverbs.RC, SendCQ: s.cq, SendDepth: depth, RecvDepth: depth, MaxSendSGE: 1, MaxInline: maxInline, Source: at.IPv4, MTU: mtu,
+		Type: uverbs.RC, SendCQ: s.cq, SendDepth: depth, RecvDepth: depth, MaxSendSGE: 1, MaxInline: maxInline,
+		Source: at.IPv4, MTU: mtu,
 	})
 	require.NoError(tb, err)
 	return s
@@ -73,10 +75,12 @@ type cSide struct {
 func newCSide(tb testing.TB, at guest.End, size int) *cSide {
 	tb.Helper()
 	s := &cSide{at: at, dev: verbs.Open(tb, at.Device)}
-	s.mr = s.dev.Register(verbs.Buffer(tb, size), verbs.LocalWrite|verbs.RemoteWrite|verbs.RemoteRead|verbs.RemoteAtomic|verbs.BindWindows)
+	s.mr = s.dev.Register(verbs.Buffer(tb, size),
+		verbs.LocalWrite|verbs.RemoteWrite|verbs.RemoteRead|verbs.RemoteAtomic|verbs.BindWindows)
 	s.cq = s.dev.CreateEventCQ(2 * depth)
 	s.qp = s.dev.CreateQP(verbs.QPConfig{
-		Type: verbs.RC, SendCQ: s.cq, RecvCQ: s.cq, SendDepth: depth, RecvDepth: depth, SendSGEs: 1, RecvSGEs: 1, Inline: maxInline,
+		Type: verbs.RC, SendCQ: s.cq, RecvCQ: s.cq, SendDepth: depth, RecvDepth: depth, SendSGEs: 1, RecvSGEs: 1,
+		Inline: maxInline,
 	})
 	return s
 }

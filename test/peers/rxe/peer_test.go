@@ -107,10 +107,11 @@ func TestImmediatesReachLibibverbs(t *testing.T) {
 		add func(uverbs.Batch)
 		op  verbs.Completed
 	}{
-		"SendImm":        {func(b uverbs.Batch) { b.SendImm(1, imm, 0, data) }, verbs.CompletedRecv},
-		"SendImmInline":  {func(b uverbs.Batch) { b.SendImmInline(1, imm, 0, data.Bytes()) }, verbs.CompletedRecv},
-		"WriteImm":       {func(b uverbs.Batch) { b.WriteImm(1, into, imm, 0, data) }, verbs.CompletedRecvWriteImm},
-		"WriteImmInline": {func(b uverbs.Batch) { b.WriteImmInline(1, into, imm, 0, data.Bytes()) }, verbs.CompletedRecvWriteImm},
+		"SendImm":       {func(b uverbs.Batch) { b.SendImm(1, imm, 0, data) }, verbs.CompletedRecv},
+		"SendImmInline": {func(b uverbs.Batch) { b.SendImmInline(1, imm, 0, data.Bytes()) }, verbs.CompletedRecv},
+		"WriteImm":      {func(b uverbs.Batch) { b.WriteImm(1, into, imm, 0, data) }, verbs.CompletedRecvWriteImm},
+		"WriteImmInline": {func(b uverbs.Batch) { b.WriteImmInline(1, into, imm, 0, data.Bytes()) },
+			verbs.CompletedRecvWriteImm},
 	} {
 		clear(l.theirs.mr.Bytes)
 		require.NoError(t, l.theirs.qp.PostRecv(2, l.theirs.mr.SGE(windowAt, len(message))))
@@ -126,7 +127,8 @@ func TestImmediatesReachLibibverbs(t *testing.T) {
 func TestImmediatesComeFromLibibverbs(t *testing.T) {
 	l := newLink(t)
 	into := l.ours.mr.Section(windowAt, len(message))
-	for opcode, op := range map[verbs.Opcode]uverbs.Op{verbs.SendImm: uverbs.OpRecv, verbs.WriteImm: uverbs.OpRecvWriteImm} {
+	for opcode, op := range map[verbs.Opcode]uverbs.Op{verbs.SendImm: uverbs.OpRecv,
+		verbs.WriteImm: uverbs.OpRecvWriteImm} {
 		l.ours.mr.Clear()
 		require.NoError(t, l.ours.qp.PostRecv(2, into))
 		r := l.theirRequest(opcode, l.theirMessage(), into.Remote())
@@ -218,7 +220,8 @@ func (l link) writeThrough(key uint32) uverbs.Status {
 }
 
 func (l link) theirBinding(kind uverbs.MWType) verbs.Binding {
-	return verbs.Binding{MW: l.theirs.dev.AllocMW(int(kind)), MR: l.theirs.mr, Offset: windowAt, Len: len(message), Access: verbs.RemoteWrite}
+	return verbs.Binding{MW: l.theirs.dev.AllocMW(int(kind)), MR: l.theirs.mr, Offset: windowAt, Len: len(message),
+		Access: verbs.RemoteWrite}
 }
 
 func TestTheirType1WindowOpensAndCloses(t *testing.T) {

@@ -36,7 +36,8 @@ func BenchmarkTransfer(b *testing.B) {
 						}
 					}
 				}},
-				Baselines: []versus.Side{{Name: "libibverbs", Run: func(n int) { require.NoError(b, theirs.stream(n, 1, window)) }}},
+				Baselines: []versus.Side{{Name: "libibverbs",
+					Run: func(n int) { require.NoError(b, theirs.stream(n, 1, window)) }}},
 			}.Run(b)
 		})
 	}

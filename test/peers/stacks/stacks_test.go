@@ -71,7 +71,8 @@ func TestHTTP(t *testing.T) {
 			peers := map[string]bool{}
 			for i, size := range []int{0, 1, 5000, 1 << 20, 7} {
 				want := rig.Pattern(uint64(i), size)
-				req := rig.Must(http.NewRequestWithContext(rig.Context(t), http.MethodPost, server.URL, bytes.NewReader(want)))(t)
+				req := rig.Must(http.NewRequestWithContext(rig.Context(t), http.MethodPost, server.URL,
+					bytes.NewReader(want)))(t)
 				resp := rig.Must(transport.RoundTrip(req))(t)
 				rig.Same(t, want, rig.Must(io.ReadAll(resp.Body))(t))
 				require.NoError(t, resp.Body.Close())

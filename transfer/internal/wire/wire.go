@@ -89,7 +89,8 @@ func ReadFrame(r io.Reader) (Frame, error) {
 
 // Pack returns a payload: a body, or a slice of them, and the bytes that follow it.
 func Pack[T Body | []Rail | []Key](body T, tail []byte) []byte {
-	payload, _ := binary.Append(make([]byte, 0, binary.Size(body)+len(tail)), binary.BigEndian, body) // Every body has a fixed size.
+	// Every body has a fixed size.
+	payload, _ := binary.Append(make([]byte, 0, binary.Size(body)+len(tail)), binary.BigEndian, body)
 	return append(payload, tail...)
 }
 

@@ -38,7 +38,8 @@ type entry struct {
 	claim  *dma.Claim
 }
 
-var errCQFull = fmt.Errorf("its CQ could overrun, so poll that or make it deeper: the completion %w", driver.ErrQueueFull)
+var errCQFull = fmt.Errorf("its CQ could overrun, so poll that or make it deeper: the completion %w",
+	driver.ErrQueueFull)
 
 func (c *session) CreateCQ(spec driver.CQSpec) (driver.CQ, error) {
 	defer c.f.lock().unlock()

@@ -115,7 +115,8 @@ func (h *Host) Interfaces() (list []driver.Interface, _ error) {
 	for _, d := range h.devices {
 		for _, p := range d.ports {
 			list = append(list, driver.Interface{
-				Index: p.ifIndex(), Name: fmt.Sprintf("%sp%d", d.name, p.number), MAC: p.mac(), Addrs: slices.Clone(p.addrs),
+				Index: p.ifIndex(), Name: fmt.Sprintf("%sp%d", d.name, p.number), MAC: p.mac(),
+				Addrs: slices.Clone(p.addrs),
 			})
 		}
 	}

@@ -88,7 +88,8 @@ func (m Model) info() driver.Info {
 func narrow(info *driver.Info, without driver.Features, limits *driver.Info) error {
 	info.Features &^= without
 	if limits.MaxMRSize > info.MaxMRSize {
-		return fmt.Errorf("the limit MaxMRSize is %d, and can only be lowered from %d", limits.MaxMRSize, info.MaxMRSize)
+		return fmt.Errorf("the limit MaxMRSize is %d, and can only be lowered from %d", limits.MaxMRSize,
+			info.MaxMRSize)
 	}
 	info.MaxMRSize = cmp.Or(limits.MaxMRSize, info.MaxMRSize)
 	for _, l := range []struct {

@@ -25,7 +25,8 @@ const (
 	objectKinds
 )
 
-var kindNames = [objectKinds]string{"a PD", "an MR", "an MW", "a CQ", "a QP", "an SRQ", "an AH", "an XRC domain", "device memory"}
+var kindNames = [objectKinds]string{"a PD", "an MR", "an MW", "a CQ", "a QP", "an SRQ", "an AH", "an XRC domain",
+	"device memory"}
 
 // An object is what everything that is made from an open device has in common.
 type object struct {

@@ -69,7 +69,8 @@ func (f *Fabric) Heal() {
 
 // ofLink reports whether the rule meets all that passes between its ports, whenever it was posted.
 func (r *Rule) ofLink() bool {
-	return r.Device == nil && r.Op == driver.OpUnknown && r.Match == nil && r.Nth == 0 && r.Status == driver.StatusSuccess
+	return r.Device == nil && r.Op == driver.OpUnknown && r.Match == nil && r.Nth == 0 &&
+		r.Status == driver.StatusSuccess
 }
 
 func (r *Rule) joins(from, to *Port) bool {

@@ -47,7 +47,8 @@ func TestSummarize(t *testing.T) {
 func helloLine(tb testing.TB) []byte {
 	tb.Helper()
 	var wire bytes.Buffer
-	require.NoError(tb, newControl(&wire).send(message{Hello: &hello{goodPlan(), []uverbs.Endpoint{{Type: uverbs.RC, QP: 17, LID: 1}}}}))
+	require.NoError(tb, newControl(&wire).send(message{Hello: &hello{goodPlan(),
+		[]uverbs.Endpoint{{Type: uverbs.RC, QP: 17, LID: 1}}}}))
 	return wire.Bytes()
 }
 

@@ -66,7 +66,8 @@ func (r *rig) greet() (remote uverbs.Remote, err error) {
 	if r.side, err = r.Open(r.conn, netip.Addr{}); err != nil {
 		return remote, err
 	}
-	endpoints, err := r.build(uverbs.AccessLocalWrite, uverbs.QPConfig{SendDepth: r.Depth, RecvDepth: 1, MaxInline: r.Inline})
+	endpoints, err := r.build(uverbs.AccessLocalWrite,
+		uverbs.QPConfig{SendDepth: r.Depth, RecvDepth: 1, MaxInline: r.Inline})
 	if err != nil {
 		return remote, err
 	}

@@ -115,7 +115,8 @@ func checkHost(root fs.FS, infos []uverbs.DeviceInfo) Finding {
 	case len(infos) == 0 && exists("sys/class") && !exists("sys/class/infiniband"):
 		return Finding{Failure, host, "modules", "the kernel's RDMA core (ib_core) is not loaded", makeOne}
 	case len(infos) == 0:
-		return Finding{Failure, host, "devices", "there is no RDMA device", makeOne + "; a container may need the host's network"}
+		return Finding{Failure, host, "devices", "there is no RDMA device",
+			makeOne + "; a container may need the host's network"}
 	case !slices.ContainsFunc(infos, func(i uverbs.DeviceInfo) bool { return i.Path != "" }):
 		return Finding{Failure, host, "modules", "no device has a verbs interface", "run 'modprobe ib_uverbs'"}
 	}

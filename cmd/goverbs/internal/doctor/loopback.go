@@ -20,16 +20,19 @@ const patience = 4 * time.Second
 func checkLoopback(ctx context.Context, device string, port uverbs.Port) Finding {
 	side, err := peering.Options{Device: device, Port: port.Number}.Open(nil, netip.Addr{})
 	if err == nil {
-		err = errors.Join(pass(ctx, side, port.MTU, func(own uverbs.Endpoint) (uverbs.Endpoint, error) { return own, nil }), side.Close())
+		err = errors.Join(pass(ctx, side, port.MTU,
+			func(own uverbs.Endpoint) (uverbs.Endpoint, error) { return own, nil }), side.Close())
 	}
 	if err != nil {
 		f := Finding{Verdict: Failure, Check: "loopback", Detail: err.Error()}
 		if !errors.Is(err, uverbs.ErrMemlock) {
-			f.Remedy = "see dmesg; on Ethernet, allow UDP port 4791; Soft-RoCE needs its interface in the host's network namespace"
+			f.Remedy = "see dmesg; on Ethernet, allow UDP port 4791; Soft-RoCE needs its interface in the host's " +
+				"network namespace"
 		}
 		return f
 	}
-	return Finding{Verdict: OK, Check: "loopback", Detail: fmt.Sprintf("%d bytes sent over %s and verified", port.MTU, side.ReliableType())}
+	return Finding{Verdict: OK, Check: "loopback",
+		Detail: fmt.Sprintf("%d bytes sent over %s and verified", port.MTU, side.ReliableType())}
 }
 
 // pass sends one packet of an MTU to a peer, and expects one from it. swap trades endpoints with the peer. What pass
@@ -47,7 +50,8 @@ func pass(ctx context.Context, side *peering.Side, size int, swap func(uverbs.En
 	if err != nil {
 		return err
 	}
-	link, err := side.NewLink(uverbs.QPConfig{Type: side.ReliableType(), SendCQ: cq, MTU: size, SendDepth: 1, RecvDepth: 1, MaxSendSGE: 1})
+	link, err := side.NewLink(uverbs.QPConfig{Type: side.ReliableType(), SendCQ: cq, MTU: size, SendDepth: 1,
+		RecvDepth: 1, MaxSendSGE: 1})
 	if err != nil {
 		return err
 	}

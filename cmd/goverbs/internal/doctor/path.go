@@ -102,8 +102,10 @@ func compare(own, peer *portProfile) []Finding {
 	const choose = "choose others with -d and -g; 'goverbs devices' lists them"
 	findings := []Finding{
 		check("link", fmt.Sprintf("%s here, %s there", own.Link, peer.Link), own.Link == peer.Link, choose),
-		check("addresses", fmt.Sprintf("%s here, %s there", own.Addr, peer.Addr), own.Addr.Is4() == peer.Addr.Is4(), choose),
-		check("GID types", fmt.Sprintf("%s here, %s there", own.GIDType, peer.GIDType), own.GIDType == peer.GIDType, choose),
+		check("addresses", fmt.Sprintf("%s here, %s there", own.Addr, peer.Addr), own.Addr.Is4() == peer.Addr.Is4(),
+			choose),
+		check("GID types", fmt.Sprintf("%s here, %s there", own.GIDType, peer.GIDType), own.GIDType == peer.GIDType,
+			choose),
 	}
 	if len(own.PKeys) == 0 || len(peer.PKeys) == 0 {
 		return findings
@@ -113,7 +115,8 @@ func compare(own, peer *portProfile) []Finding {
 		return !slices.ContainsFunc(peer.PKeys, func(b uverbs.PKey) bool { return talk(a, b) })
 	})
 	here, there := defaultPKey(own.PKeys), defaultPKey(peer.PKeys)
-	return append(findings, check("P_Keys", fmt.Sprintf("QPs take %#x here, %#x there", uint16(here), uint16(there)), talk(here, there),
+	return append(findings, check("P_Keys", fmt.Sprintf("QPs take %#x here, %#x there", uint16(here), uint16(there)),
+		talk(here, there),
 		"set QPConfig.PKey on both sides; of this port's keys, these reach the peer: "+listPKeys(usable)))
 }
 

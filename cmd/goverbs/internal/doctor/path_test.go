@@ -51,17 +51,20 @@ func TestPath(t *testing.T) {
 		near, far uverbstest.Device
 		passes    int
 	}{
-		"ok path MTU 1024 bytes pass":                    {device(roce, a, 0), device(roce, b, 1024), 4096},
-		"ok path MTU 4096 bytes pass":                    {device(uverbstest.EFA, a, 0), device(uverbstest.EFA, b, 0), 4096},
+		"ok path MTU 1024 bytes pass": {device(roce, a, 0), device(roce, b, 1024), 4096},
+		"ok path MTU 4096 bytes pass": {device(uverbstest.EFA, a, 0), device(uverbstest.EFA, b, 0),
+			4096},
 		"ports take 4096 bytes, and only 2048 pass":      {device(roce, a, 0), device(roce, b, 0), 3000},
 		"fail path MTU no packet passes":                 {device(roce, a, 256), device(roce, b, 0), 0},
 		"fail path link Ethernet here, InfiniBand there": {device(roce, a, 0), device(infiniBand, b, 0), 4096},
 		"fail path addresses 192.0.2.1 here":             {device(roce, a, 0), device(roce, "2001:db8::2", 0), 4096},
-		"these reach the peer: 0x8002}":                  {device(infiniBand, a, 0, 0x7fff, 0x8001, 0x8002), device(infiniBand, b, 0, 0x7fff, 0x8002), 4096},
+		"these reach the peer: 0x8002}": {device(infiniBand, a, 0, 0x7fff, 0x8001, 0x8002),
+			device(infiniBand, b, 0, 0x7fff, 0x8002), 4096},
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
-			tooLarge := uverbstest.Fault{From: a, Drop: true, Match: func(r uverbstest.Request) bool { return r.Len > c.passes }}
+			tooLarge := uverbstest.Fault{From: a, Drop: true,
+				Match: func(r uverbstest.Request) bool { return r.Len > c.passes }}
 			assert.Contains(t, examine(t, c.near, c.far, tooLarge), want)
 		})
 	}

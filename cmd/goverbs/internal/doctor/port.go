@@ -27,7 +27,8 @@ func checkPort(dev *uverbs.Device, port uverbs.Port, gids []uverbs.GID) []Findin
 	case ethernet && len(gids) == 0 && hasForeignGIDs(dev, port):
 		return []Finding{{
 			Verdict: Failure, Check: checkNameNamespace, Detail: "all its addresses belong to other network namespaces",
-			Remedy: "give the container a macvlan, an ipvlan or a virtual function of the device, or the host's network",
+			Remedy: "give the container a macvlan, an ipvlan or a virtual function of the device, or the host's " +
+				"network",
 		}}
 	}
 	findings := []Finding{checkState(port), checkGIDs(port, gids), checkMTU(port)}

@@ -59,7 +59,8 @@ func (r *Reaper) Watch(ctx context.Context, timeout time.Duration) (context.Cont
 				if idle++; r.progress.Swap(false) {
 					idle = 0
 				} else if idle == looks {
-					cancel(fmt.Errorf("nothing completed for %v: the peer has gone or runs with other settings, or packets are lost", timeout))
+					cancel(fmt.Errorf("nothing completed for %v: the peer has gone or runs with other settings, or "+
+						"packets are lost", timeout))
 				}
 			}
 		}

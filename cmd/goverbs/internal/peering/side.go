@@ -142,7 +142,8 @@ func (s *Side) String() string {
 // Alloc registers memory outside Go's heap, where a size that a peer chose ends in an error and not in a crash. The
 // tools look at memory only after a completion, so its bytes may land in any order.
 func (s *Side) Alloc(size int, access uverbs.Access) (*uverbs.MR, error) {
-	return s.PD.CreateMR(uverbs.MRConfig{Size: size, Access: access | uverbs.AccessRelaxedOrdering, Placement: uverbs.OffHeap})
+	return s.PD.CreateMR(uverbs.MRConfig{Size: size, Access: access | uverbs.AccessRelaxedOrdering,
+		Placement: uverbs.OffHeap})
 }
 
 // Close closes the device and all that was made from it.
@@ -176,7 +177,8 @@ func (s *Side) NewLink(config uverbs.QPConfig) (*Link, error) {
 // Connect makes the link ready to send to peer.
 func (l *Link) Connect(peer uverbs.Endpoint) error {
 	if own := l.side.GID.Addr; peer.GID.IsValid() && own.Is4() != peer.GID.Is4() {
-		return fmt.Errorf("this side uses %s and the peer %s: choose GID indexes of one IP version from 'goverbs devices'", own, peer.GID)
+		return fmt.Errorf("this side uses %s and the peer %s: choose GID indexes of one IP version from 'goverbs "+
+			"devices'", own, peer.GID)
 	}
 	if t := l.Config().Type; t != uverbs.UD && t != uverbs.SRD {
 		return l.QP.Connect(peer, uverbs.ConnectOptions{})

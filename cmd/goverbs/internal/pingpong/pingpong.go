@@ -207,7 +207,8 @@ func (s *session) connect(ours, theirs []address) error {
 
 func (s *session) report(elapsed time.Duration) error {
 	bytes, seconds := 2*int64(s.Size)*int64(s.Iterations), elapsed.Seconds()
-	_, err := fmt.Fprintf(s.out, "%d bytes in %.2f seconds = %.2f Mbit/sec\n%d iters in %.2f seconds = %.2f usec/iter\n",
+	_, err := fmt.Fprintf(s.out,
+		"%d bytes in %.2f seconds = %.2f Mbit/sec\n%d iters in %.2f seconds = %.2f usec/iter\n",
 		bytes, seconds, float64(bytes)*8/1e6/seconds, s.Iterations, seconds, seconds*1e6/float64(s.Iterations))
 	if s.Check && err == nil {
 		_, err = fmt.Fprintf(s.out, "%d messages verified\n", s.game.received)

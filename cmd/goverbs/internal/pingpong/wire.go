@@ -79,7 +79,8 @@ func writeAddresses(w io.Writer, list []address, slots int) error {
 func readAddresses(r io.Reader, n, slots int) ([]address, error) {
 	b := make([]byte, slots*addressSize)
 	if _, err := io.ReadFull(r, b); err != nil {
-		return nil, fmt.Errorf("read the peer's address (has it failed, or does it run another kind of pingpong?): %w", err)
+		return nil, fmt.Errorf("read the peer's address (has it failed, or does it run another kind of pingpong?): %w",
+			err)
 	}
 	list := make([]address, n)
 	for i := range list {

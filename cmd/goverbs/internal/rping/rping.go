@@ -54,7 +54,8 @@ func parseNote(b []byte) (uverbs.Remote, error) {
 	if size == 0 || size > MaxSize {
 		return uverbs.Remote{}, fmt.Errorf("the peer's buffer has %d bytes, want 1 to %d", size, MaxSize)
 	}
-	return uverbs.NewRemote(binary.BigEndian.Uint64(b), int(size), uverbs.RemoteKey(binary.BigEndian.Uint32(b[8:]))), nil
+	return uverbs.NewRemote(binary.BigEndian.Uint64(b), int(size),
+		uverbs.RemoteKey(binary.BigEndian.Uint32(b[8:]))), nil
 }
 
 // side is one end's objects.

@@ -85,7 +85,8 @@ func buildEFA(ctx context.Context, k *Kernel, work string) error {
 		"CONFIG_INFINIBAND_EFA=m", "CONFIG_DEBUG_INFO_BTF_MODULES=", "KCFLAGS=-g0", "modules")
 	build.Env = append(os.Environ(), "MAKEFLAGS=") // A make that runs us must not steer this one.
 	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("make: %w (it takes a gcc and a C library as new as those of %s)\n%s", err, k.Archive.Suite, out)
+		return fmt.Errorf("make: %w (it takes a gcc and a C library as new as those of %s)\n%s", err, k.Archive.Suite,
+			out)
 	}
 	return nil
 }

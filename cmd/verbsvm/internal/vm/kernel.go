@@ -186,7 +186,8 @@ func userKernel(path, modules string) (*Kernel, error) {
 			return &Kernel{Release: release, image: path, modules: dir}, err
 		}
 	}
-	return nil, fmt.Errorf("kernel %s: no modules.dep in %s: name the directory with -modules, and run depmod if it lacks that file",
+	return nil, fmt.Errorf("kernel %s: no modules.dep in %s: name the directory with -modules, and run depmod if it "+
+		"lacks that file",
 		path, strings.Join(candidates, ", "))
 }
 

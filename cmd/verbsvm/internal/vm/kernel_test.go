@@ -51,7 +51,8 @@ func TestUserKernelFindsItsModules(t *testing.T) {
 
 func TestLoadOrder(t *testing.T) {
 	k := Kernel{modules: writeFiles(t, map[string]string{
-		"modules.dep":     "k/top-a.ko.xz: k/middle.ko k/base.ko\nk/other.ko: k/base.ko\nk/middle.ko: k/base.ko\nk/base.ko:\n",
+		"modules.dep": "k/top-a.ko.xz: k/middle.ko k/base.ko\nk/other.ko: k/base.ko\nk/middle.ko: " +
+			"k/base.ko\nk/base.ko:\n",
 		"modules.builtin": "k/inside.ko\n",
 	})}
 	order, err := k.loadOrder([]string{"inside", "top_a", "absent?", "other"})

@@ -9,7 +9,8 @@ import (
 )
 
 func TestOneBadRunDoesNotCondemnKVM(t *testing.T) {
-	g := guest{Config: &Config{Append: "init=/none", MemoryMiB: 1 << 30}, kernel: &Kernel{Archive: debian.Archive{Suite: debian.Bookworm}}}
+	g := guest{Config: &Config{Append: "init=/none", MemoryMiB: 1 << 30},
+		kernel: &Kernel{Archive: debian.Archive{Suite: debian.Bookworm}}}
 	trial, shared := g.kvmTrial("host")
 	assert.Empty(t, trial.Append)
 	assert.Equal(t, Default().MemoryMiB, trial.MemoryMiB)

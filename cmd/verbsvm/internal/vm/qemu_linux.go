@@ -95,7 +95,8 @@ func (g *guest) qemuArgs(transport pci.Transport) []string {
 	args := append(g.machineArgs(transport),
 		"-cpu", g.cpu(), "-smp", strconv.Itoa(g.CPUs),
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot",
-		"-kernel", g.kernel.image, "-initrd", fmt.Sprint("/proc/self/fd/", fdRAMDisk), "-append", g.kernelArgs()+" "+g.Append,
+		"-kernel", g.kernel.image, "-initrd", fmt.Sprint("/proc/self/fd/", fdRAMDisk), "-append",
+		g.kernelArgs()+" "+g.Append,
 		"-chardev", fmt.Sprint("socket,id=console,fd=", fdConsole), "-serial", "chardev:console",
 		"-device", "virtio-serial-pci,max_ports=4")
 	for i, fd := range []int{fdStdout, fdStderr, fdStdin} {
@@ -112,7 +113,8 @@ func (g *guest) qemuArgs(transport pci.Transport) []string {
 
 func shareArgs(tag, dir, options string) []string {
 	return []string{
-		"-fsdev", "local,security_model=none,multidevs=remap,id=" + tag + ",path=" + strings.ReplaceAll(dir, ",", ",,") + options,
+		"-fsdev", "local,security_model=none,multidevs=remap,id=" + tag + ",path=" + strings.ReplaceAll(dir, ",",
+			",,") + options,
 		"-device", "virtio-9p-pci,fsdev=" + tag + ",mount_tag=" + tag,
 	}
 }

@@ -175,7 +175,8 @@ func (g *guest) addMounts(disk *ramDisk) error {
 		return err
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); name != "lib" && !slices.Contains(guestDirs, name) && !slices.Contains(systemDirs, name) {
+		if name := entry.Name(); name != "lib" && !slices.Contains(guestDirs, name) &&
+			!slices.Contains(systemDirs, name) {
 			m.mirror("/"+name, "/"+name)
 		}
 	}

@@ -182,7 +182,8 @@ func (g *guest) supervise(ctx context.Context, stop context.CancelCauseFunc, cmd
 		go feed(ch.stdin, g.Stdin) // not waited for: a read of a terminal cannot be interrupted
 	}
 	if g.Timeout > 0 {
-		defer time.AfterFunc(g.Timeout, func() { stop(fmt.Errorf("%w: no end after %v (-timeout)", ErrHang, g.Timeout)) }).Stop()
+		defer time.AfterFunc(g.Timeout,
+			func() { stop(fmt.Errorf("%w: no end after %v (-timeout)", ErrHang, g.Timeout)) }).Stop()
 	}
 	all.Go(func() {
 		select {

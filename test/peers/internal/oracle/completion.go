@@ -28,7 +28,8 @@ var theirOps = map[uverbs.Op]verbs.Completed{
 func translate(c *uverbs.Completion) verbs.Completion {
 	raw := (*driver.Completion)(unsafe.Pointer(c)) // for what has no accessor
 	out := verbs.Completion{
-		ID: c.ID(), QP: c.QP(), Status: uint32(c.Status()), Vendor: raw.Vendor, Op: theirOps[c.Op()], Len: uint32(c.Len()),
+		ID: c.ID(), QP: c.QP(), Status: uint32(c.Status()), Vendor: raw.Vendor, Op: theirOps[c.Op()],
+		Len:      uint32(c.Len()),
 		SourceQP: c.SourceQP(), SourceLID: c.SourceLID(), ChecksumOK: c.ChecksumOK(),
 		SL: raw.SL, PathBits: raw.PathBits, PKeyIndex: raw.PKeyIndex, HasGRH: raw.Flags&driver.HasGRH != 0,
 	}

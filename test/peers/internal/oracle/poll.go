@@ -37,7 +37,8 @@ func (t *Twin) take(q *CQ, n int) (int, error) {
 		want, got := theirs[i], translate(&ours[i])
 		t.cards.MaskCompletion(owner, &want, &got)
 		if want, got = defined(want), defined(got); want != got {
-			return 0, fmt.Errorf("%s on %s:\n%-10s %+v\n%-10s %+v", Completions, owner.Type, t.Library, want, "ours", got)
+			return 0, fmt.Errorf("%s on %s:\n%-10s %+v\n%-10s %+v", Completions, owner.Type, t.Library, want, "ours",
+				got)
 		}
 		t.retire(owner, &ours[i])
 	}

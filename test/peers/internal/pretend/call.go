@@ -110,7 +110,8 @@ func (c *Context) ioctl(request unsafe.Pointer) unix.Errno {
 		context:  c,
 	}
 	if header.num_attrs > 0 { // Otherwise the pointer would be past the request's end, which the collector forbids.
-		call.attrs = unsafe.Slice((*C.struct_ib_uverbs_attr)(unsafe.Add(request, unsafe.Sizeof(*header))), header.num_attrs)
+		call.attrs = unsafe.Slice((*C.struct_ib_uverbs_attr)(unsafe.Add(request, unsafe.Sizeof(*header))),
+			header.num_attrs)
 	}
 	err := call.serve()
 	if err == nil {

@@ -84,7 +84,8 @@ func (k *Kernel) open() (*Context, int, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	c := &Context{Device: k.device, kernel: k, fd: fd, next: firstOffset, counts: map[Verb]uint32{}, pipes: map[uint64]int{}}
+	c := &Context{Device: k.device, kernel: k, fd: fd, next: firstOffset, counts: map[Verb]uint32{},
+		pipes: map[uint64]int{}}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.contexts = append(k.contexts, c)

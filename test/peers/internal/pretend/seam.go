@@ -14,7 +14,8 @@ type system struct{ kernel *Kernel }
 
 func (s system) Nodes() ([]driver.Node, error) {
 	d := s.kernel.device
-	node := driver.Node{Name: d.Name, Index: -1, GUID: 1, Path: "/dev/infiniband/uverbs0", Driver: driver.ID(d.DriverID)}
+	node := driver.Node{Name: d.Name, Index: -1, GUID: 1, Path: "/dev/infiniband/uverbs0",
+		Driver: driver.ID(d.DriverID)}
 	return []driver.Node{node}, nil
 }
 

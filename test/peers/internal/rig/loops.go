@@ -34,7 +34,8 @@ func (s *ours) writesWithImm(n int) (err error) {
 			b.To(s.dest)
 		}
 		for end := i + s.batch; i < end; i++ {
-			b.WriteImm(uint64(i), s.remote.Section(i*slot, MessageSize), uint32(i), 0, s.mr.Section(i*slot, MessageSize))
+			b.WriteImm(uint64(i), s.remote.Section(i*slot, MessageSize), uint32(i), 0,
+				s.mr.Section(i*slot, MessageSize))
 		}
 		err = b.Commit()
 	}

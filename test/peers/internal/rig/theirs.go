@@ -119,9 +119,11 @@ func (r *Rig) newLoop(w way) *loop {
 	l := (*C.struct_loop)(C.calloc(1, C.sizeof_struct_loop))
 	r.TB.Cleanup(func() { C.free(unsafe.Pointer(l)) })
 	*l = C.struct_loop{
-		cq: (*C.struct_ibv_cq)(cfg.SendCQ.Pointer()), local: C.uint64_t(verbs.Address(r.Memory)), lkey: C.uint32_t(mr.LKey),
+		cq: (*C.struct_ibv_cq)(cfg.SendCQ.Pointer()), local: C.uint64_t(verbs.Address(r.Memory)),
+		lkey:     C.uint32_t(mr.LKey),
 		qp_count: C.int(r.QPs), post_batch: C.int(r.postBatch()), poll_batch: C.int(r.Batch),
-		opcode: C.enum_ibv_wr_opcode(shape.opcode), inline_size: C.int(shape.inline), signal_mask: C.int(r.signalMask()),
+		opcode: C.enum_ibv_wr_opcode(shape.opcode), inline_size: C.int(shape.inline),
+		signal_mask: C.int(r.signalMask()),
 		two_buffers: C.bool(shape.twoBuffers), receive: C.bool(shape.receive), build: C.bool(w.builds),
 	}
 	if ah != nil {

@@ -132,8 +132,9 @@ func completion(wc *C.struct_ibv_wc) Completion {
 	c := Completion{
 		ID: uint64(wc.wr_id), Status: wc.status, Vendor: uint32(wc.vendor_err), Op: Completed(wc.opcode),
 		Len: uint32(wc.byte_len), QP: uint32(wc.qp_num), SourceQP: uint32(wc.src_qp),
-		SourceLID: uint16(wc.slid), PKeyIndex: uint16(wc.pkey_index), SL: uint8(wc.sl), PathBits: uint8(wc.dlid_path_bits),
-		HasGRH: wc.wc_flags&C.IBV_WC_GRH != 0, ChecksumOK: wc.wc_flags&C.IBV_WC_IP_CSUM_OK != 0,
+		SourceLID: uint16(wc.slid), PKeyIndex: uint16(wc.pkey_index), SL: uint8(wc.sl),
+		PathBits: uint8(wc.dlid_path_bits),
+		HasGRH:   wc.wc_flags&C.IBV_WC_GRH != 0, ChecksumOK: wc.wc_flags&C.IBV_WC_IP_CSUM_OK != 0,
 		HasImm: wc.wc_flags&C.IBV_WC_WITH_IMM != 0, HasInvalidated: wc.wc_flags&C.IBV_WC_WITH_INV != 0,
 	}
 	c.Imm = binary.NativeEndian.Uint32(wc.anon0[:])

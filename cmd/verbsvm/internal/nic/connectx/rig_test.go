@@ -106,7 +106,8 @@ func (r *rig) must(name string, in record) uint32 {
 func (r *rig) newKey(ctx fields) uint32 {
 	in := r.withPages()
 	in.from(cmdContext).set(fields{
-		keyPD: rigPD, keyQP: anyQP, keyLocalRead: 1, keyLocalWrite: 1, keyRemoteRead: 1, keyRemoteWrite: 1, keyAtomic: 1,
+		keyPD: rigPD, keyQP: anyQP, keyLocalRead: 1, keyLocalWrite: 1, keyRemoteRead: 1, keyRemoteWrite: 1,
+		keyAtomic: 1,
 	})
 	in.from(cmdContext).set(ctx)
 	return r.must("CREATE_MKEY", in) << 8
@@ -131,7 +132,8 @@ func (r *rig) newReader(logSize uint32) *reader {
 func (r *rig) newCQ(logSize uint32) *reader {
 	c := r.newReader(logSize)
 	in := r.withPages(c.base)
-	in.from(cmdContext).set(fields{queueLogSize: uint64(logSize), queueUAR: rigUAR, cqEQ: uint64(r.eq), cqRecord: c.record})
+	in.from(cmdContext).set(fields{queueLogSize: uint64(logSize), queueUAR: rigUAR, cqEQ: uint64(r.eq),
+		cqRecord: c.record})
 	c.number = r.must("CREATE_CQ", in)
 	return c
 }
@@ -183,8 +185,9 @@ func (r *rig) newEnd(s service, ctx fields) *end {
 	e := &end{rig: r, cq: r.newCQ(logDepth + 1), ring: r.page(), record: r.page()}
 	in := r.withPages(e.ring)
 	in.from(cmdQPContext).set(fields{
-		qpService: uint64(s), qpUAR: rigUAR, qpRecord: e.record, qpLogSQSize: logDepth, qpLogRQSize: logDepth, qpLogRQStride: 1,
-		qpSendCQ: uint64(e.cq.number), qpReceiveCQ: uint64(e.cq.number),
+		qpService: uint64(s), qpUAR: rigUAR, qpRecord: e.record, qpLogSQSize: logDepth, qpLogRQSize: logDepth,
+		qpLogRQStride: 1,
+		qpSendCQ:      uint64(e.cq.number), qpReceiveCQ: uint64(e.cq.number),
 	})
 	in.from(cmdQPContext).set(ctx)
 	e.number = r.must("CREATE_QP", in)
@@ -252,7 +255,8 @@ func addressVector(to *end, more fields) []byte {
 func (r *rig) inbox() uint64 { return r.data + pageSize/2 }
 
 func (e *end) postReceive(length uint32) {
-	copy(e.RAM[e.ring+uint64(e.received%depth)*rigStride:], append(dataSegment(length, e.key, e.inbox()), dataSegment(0, keyEndOfList, 0)...))
+	copy(e.RAM[e.ring+uint64(e.received%depth)*rigStride:],
+		append(dataSegment(length, e.key, e.inbox()), dataSegment(0, keyEndOfList, 0)...))
 	e.received++
 	be.PutUint32(e.RAM[e.record:], uint32(e.received))
 }
@@ -342,7 +346,8 @@ func (r *rig) newRawSQ() *end {
 	in = r.withPages(e.ring)
 	in.from(cmdWideContext).set(fields{
 		rawTIS: uint64(tis), rawCQ: uint64(e.cq.number), rawState: 1,
-		wqPD: rigPD, wqUAR: rigUAR, wqRecord: e.record, wqLogSize: logDepth, wqPageOffset: depth * rigStride / entrySize,
+		wqPD: rigPD, wqUAR: rigUAR, wqRecord: e.record, wqLogSize: logDepth,
+		wqPageOffset: depth * rigStride / entrySize,
 	})
 	e.number = r.must("CREATE_SQ", in)
 	in.put(cmdNumber, e.number)

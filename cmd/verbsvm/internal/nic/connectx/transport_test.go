@@ -36,7 +36,8 @@ func TestAtomics(t *testing.T) {
 		return le.Uint64(r.RAM[r.data:])
 	}
 	assert.Equal(t, []uint64{0, 5, 5, 9},
-		[]uint64{exchange(opFetchAdd, 5, 0), exchange(opCompareSwap, 7, 4), exchange(opCompareSwap, 9, 5), exchange(opFetchAdd, 0, 0)})
+		[]uint64{exchange(opFetchAdd, 5, 0), exchange(opCompareSwap, 7, 4), exchange(opCompareSwap, 9, 5),
+			exchange(opFetchAdd, 0, 0)})
 }
 
 func TestHardwareErrors(t *testing.T) {
@@ -167,7 +168,8 @@ func TestWindows(t *testing.T) {
 	a.post(opWrite, remoteSegment(window, r.inbox()), r.local(8))
 	assert.Equal(t, []syndrome{success, success, errRemoteAccess}, a.cq.outcomes())
 
-	for name, ctx := range map[string]fields{"bound": {keyFree: 0}, "of another PD": {keyPD: 2}, "fixed": {keyUMR: 0}, "small": {keyTableSize: 0}} {
+	for name, ctx := range map[string]fields{"bound": {keyFree: 0}, "of another PD": {keyPD: 2}, "fixed": {keyUMR: 0},
+		"small": {keyTableSize: 0}} {
 		c, _ := r.pair(serviceRC, nil)
 		c.submitWQE(c.bind(r.newWindow(ctx), nil))
 		assert.Equal(t, []syndrome{errBind}, c.cq.outcomes(), name)

@@ -87,7 +87,8 @@ func (l *Link) attachProxy(qemu *exec.Cmd) error {
 		return err
 	}
 	// QEMU finds the qtest channel only under the id "qtest".
-	qemu.Args = append(qemu.Args, "-chardev", fmt.Sprintf("socket,id=qtest,fd=%d", fd), "-qtest", "chardev:qtest", "-qtest-log", "none")
+	qemu.Args = append(qemu.Args, "-chardev", fmt.Sprintf("socket,id=qtest,fd=%d", fd), "-qtest", "chardev:qtest",
+		"-qtest-log", "none")
 	l.serve(func() error {
 		_, err := io.Copy(io.Discard, qtest)
 		return err
@@ -137,7 +138,8 @@ func (l *Link) attachVFIO(qemu *exec.Cmd) (err error) {
 		if err != nil {
 			return errors.Join(err, listener.Close())
 		}
-		qemu.Args = append(qemu.Args, "-device", fmt.Sprintf(`{"driver":"vfio-user-pci","socket":{"type":"unix","path":%s}}`, quoted))
+		qemu.Args = append(qemu.Args, "-device",
+			fmt.Sprintf(`{"driver":"vfio-user-pci","socket":{"type":"unix","path":%s}}`, quoted))
 		ctx, cancel := context.WithCancel(context.Background())
 		context.AfterFunc(ctx, func() { _ = listener.Close() })
 		l.stop = append(l.stop, cancel)
@@ -173,7 +175,8 @@ func (l *Link) serve(server func() error) {
 
 // hungUp reports whether a server ended only because either side left.
 func hungUp(err error) bool {
-	for _, end := range []error{nil, io.EOF, io.ErrUnexpectedEOF, net.ErrClosed, os.ErrClosed, syscall.EPIPE, syscall.ECONNRESET} {
+	for _, end := range []error{nil, io.EOF, io.ErrUnexpectedEOF, net.ErrClosed, os.ErrClosed, syscall.EPIPE,
+		syscall.ECONNRESET} {
 		if errors.Is(err, end) {
 			return true
 		}

@@ -157,7 +157,8 @@ func TestCloseWithoutQEMU(t *testing.T) {
 }
 
 func TestBestTransport(t *testing.T) {
-	for answer, want := range map[string]Transport{"Device 'vfio-user-pci' not found": Proxy, "vfio-user-pci options:": VFIOUser} {
+	for answer, want := range map[string]Transport{"Device 'vfio-user-pci' not found": Proxy,
+		"vfio-user-pci options:": VFIOUser} {
 		qemu := filepath.Join(t.TempDir(), "qemu")
 		require.NoError(t, os.WriteFile(qemu, []byte("#!/bin/sh\necho \""+answer+"\"\n"), 0o755))
 		assert.Equal(t, want, BestTransport(qemu))

@@ -116,7 +116,8 @@ func (v vfioServer) command(command uint16, b []byte, fds *[]int) (reply []byte,
 	case vfioVersion:
 		return append(b[:4:4], vfioCapabilities...), true
 	case vfioMap: // memory that comes without a descriptor is ROM
-		return nil, len(*fds) == 0 || v.bus.memory.add((*fds)[0], le.Uint64(b[16:]), le.Uint64(b[24:]), le.Uint64(b[8:])) == nil
+		return nil, len(*fds) == 0 ||
+			v.bus.memory.add((*fds)[0], le.Uint64(b[16:]), le.Uint64(b[24:]), le.Uint64(b[8:])) == nil
 	case vfioUnmap:
 		v.bus.memory.remove(le.Uint64(b[8:]), le.Uint64(b[16:]))
 	case vfioDeviceInfo:
@@ -166,7 +167,8 @@ func (v vfioServer) setEventFDs(first int, fds []int) {
 func (v vfioServer) access(write bool, b []byte) (reply []byte, ok bool) {
 	offset, index, count := le.Uint64(b), le.Uint32(b[8:]), uint64(le.Uint32(b[12:]))
 	reply, data := b[:vfioAccessSize:vfioAccessSize], b[vfioAccessSize:]
-	if size := v.regionSize(index); offset > size || count > min(size-offset, vfioMaxMessage) || write && count != uint64(len(data)) {
+	if size := v.regionSize(index); offset > size || count > min(size-offset, vfioMaxMessage) || write &&
+		count != uint64(len(data)) {
 		return nil, false
 	}
 	for done := uint64(0); done < count; done += 8 {
