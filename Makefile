@@ -193,6 +193,9 @@ bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
 bench-rdmanet: programs ## bulk transfer and round trips beside C rsockets, in a guest
 	$(PEERS) $(call in-guest) $(BENCH) . -benchtime 30x ./rsockets
 
+bench-rdmanet-native: setup-test ## what rdmanet costs the processor beside C rsockets, on a pretend kernel
+	$(PINNED_PEERS) test $(BENCH) Rdmanet -benchtime 3000x $(TESTFLAGS) ./mlx5
+
 bench-transfer: programs ## transfer beside bare verbs, natively and in a guest, and with many peers
 	$(PINNED_PEERS) test $(BENCH) Transfer -benchtime 1000x ./mlx5
 	$(PEERS) $(call in-guest) $(BENCH) Transfer -benchtime 20x ./rxe

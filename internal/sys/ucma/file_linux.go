@@ -12,15 +12,31 @@ import (
 
 const devicePath = "/dev/infiniband/rdma_cm"
 
+type kernelDevice struct{}
+
+func (kernelDevice) Open() (int, error) {
+	return unix.Open(devicePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+}
+
+func (kernelDevice) Write(fd int, command []byte) error {
+	_, err := unix.Write(fd, command)
+	return err
+}
+
 // file is an open rdma_cm device. Only the channel's thread uses it.
 type file struct {
+	device Device
 	fd     int
 	poller *os.File
 }
 
 // openFile opens the device. From then on, ready is signalled for new events.
 func openFile(ready chan<- struct{}) (*file, error) {
-	fd, err := unix.Open(devicePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	var device Device = kernelDevice{}
+	if d := substitute.Load(); d != nil {
+		device = *d
+	}
+	fd, err := device.Open()
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return nil, fmt.Errorf("open %s: %w (load the rdma_ucm module, or pass the device to the container)",
@@ -30,7 +46,7 @@ func openFile(ready chan<- struct{}) (*file, error) {
 	case err != nil:
 		return nil, fmt.Errorf("open %s: %w", devicePath, err)
 	}
-	f := &file{fd: fd, poller: os.NewFile(uintptr(fd), devicePath)}
+	f := &file{device: device, fd: fd, poller: os.NewFile(uintptr(fd), devicePath)}
 	raw, err := f.poller.SyscallConn()
 	if err != nil {
 		return nil, errors.Join(err, f.close())
@@ -50,7 +66,7 @@ func openFile(ready chan<- struct{}) (*file, error) {
 
 func (f *file) write(command []byte) error {
 	for {
-		if _, err := unix.Write(f.fd, command); !errors.Is(err, unix.EINTR) {
+		if err := f.device.Write(f.fd, command); !errors.Is(err, unix.EINTR) {
 			return err
 		}
 	}

@@ -59,6 +59,7 @@ type Object struct {
 	Depth     uint32 // of a CQ or SRQ, as in the command
 	SGEs      uint32 // of an SRQ
 	Memory    []byte // of an MR
+	IOVA      uint64 // likewise
 	QP        QP
 
 	cookie, channel uint64 // of a CQ
@@ -73,7 +74,7 @@ type QP struct {
 	SendSGEs, RecvSGEs   uint32
 	Inline               uint32
 	MTU                  int // of the path, in bytes
-	SendPSN              uint32
+	SendPSN, Peer        uint32
 
 	SendCQ, RecvCQ, SRQ *Object // nil if it has none
 }

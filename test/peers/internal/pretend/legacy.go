@@ -88,7 +88,7 @@ func (c *Call) createKeyed() error {
 func (c *Call) registerMR() error {
 	cmd := Decode[C.struct_ib_uverbs_reg_mr](c.coreIn())
 	err := c.createKeyed()
-	c.Object.Memory = Memory(uint64(cmd.start), int(cmd.length))
+	c.Object.Memory, c.Object.IOVA = Memory(uint64(cmd.start), int(cmd.length)), uint64(cmd.hca_va)
 	return err
 }
 
@@ -112,6 +112,9 @@ func (c *Call) modifyQP() error {
 	}
 	if cmd.attr_mask&C.IBV_QP_PATH_MTU != 0 {
 		c.Object.QP.MTU = 128 << cmd.path_mtu
+	}
+	if cmd.attr_mask&C.IBV_QP_DEST_QPN != 0 {
+		c.Object.QP.Peer = uint32(cmd.dest_qp_num)
 	}
 	if cmd.attr_mask&C.IBV_QP_SQ_PSN != 0 {
 		c.Object.QP.SendPSN = uint32(cmd.sq_psn)

@@ -88,11 +88,24 @@ int open(const char *path, int flags, ...)
 
 	if (is_node(path))
 		return with_errno(pretendOpen());
+	if (strcmp(path, "/dev/infiniband/rdma_cm") == 0)
+		return with_errno(pretendOpenCM());
 	va_start(args, flags);
 	if (flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE)
 		mode = va_arg(args, mode_t);
 	va_end(args);
 	return openat(AT_FDCWD, path, flags, mode);
+}
+
+ssize_t write(int fd, const void *data, size_t size)
+{
+	// A channel is the end of a pipe that cannot be written. Asking Go about every write would not do:
+	// the runtime's own C code writes, on threads that cannot call back.
+	ssize_t written = syscall(SYS_write, fd, data, size);
+	if (written >= 0 || errno != EBADF)
+		return written;
+	int result = pretendWriteCM(fd, (void *)data, size);
+	return result == 0 ? (ssize_t)size : with_errno(result < 0 ? result : -EBADF);
 }
 
 int ioctl(int fd, unsigned long request, ...)

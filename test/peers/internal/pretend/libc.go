@@ -25,9 +25,33 @@ func pretendOpen() C.int {
 	return C.int(fd)
 }
 
+//export pretendOpenCM
+func pretendOpenCM() C.int {
+	k := running.Load()
+	if k == nil {
+		return -C.int(unix.ENODEV)
+	}
+	fd, err := k.cm.open(0)
+	if err != nil {
+		return -C.int(k.errno(err))
+	}
+	return C.int(fd)
+}
+
+// pretendWriteCM returns a positive number if the descriptor is not the connection manager's.
+//
+//export pretendWriteCM
+func pretendWriteCM(fd C.int, command unsafe.Pointer, size C.size_t) C.int {
+	k := running.Load()
+	if channelOf(int(fd)) == nil {
+		return 1
+	}
+	return -C.int(k.errno(cmDevice{k}.Write(int(fd), unsafe.Slice((*byte)(command), size))))
+}
+
 //export pretendOwns
 func pretendOwns(fd C.int) C.int {
-	if contextOf(int(fd)) == nil {
+	if contextOf(int(fd)) == nil && channelOf(int(fd)) == nil {
 		return 0
 	}
 	return 1

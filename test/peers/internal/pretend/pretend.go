@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/goverbs/goverbs/internal/sys/ucma"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/goverbs/goverbs/internal/sys/kernel"
@@ -90,6 +92,8 @@ type Kernel struct {
 
 	mu       sync.Mutex
 	contexts []*Context
+
+	cm connectionManager
 }
 
 // running is the kernel that the replaced libc functions reach.
@@ -111,8 +115,11 @@ func Start(tb testing.TB, d Device) *Kernel {
 		}
 	}
 	restore := kernel.Substitute(system{k})
+	restoreCM := ucma.Substitute(cmDevice{k})
 	tb.Cleanup(func() {
 		restore()
+		restoreCM()
+		k.cm.release()
 		running.Store(nil)
 		for _, c := range k.contexts {
 			c.release()
