@@ -264,7 +264,7 @@ func (r *receiver) post(id uint64, bufs []Local) error {
 	return nil
 }
 
-// postOnLane posts the receives, if they fit and every buffer is plainly usable.
+// postOnLane posts the receives, if they fit and every buffer is plainly usable or absent.
 //
 //go:nosplit
 func (r *receiver) postOnLane(recvs []Recv) bool {
@@ -274,6 +274,12 @@ func (r *receiver) postOnLane(recvs []Recv) bool {
 		return false
 	}
 	for len(recvs) > 0 {
+		if recvs[0].Buf == (Local{}) { // as for a WriteImm
+			*lane.ID(n) = recvs[0].ID
+			lane.Ring.Segment(lane.Offset(n)).SetEnd()
+			recvs, n = recvs[1:], n+1
+			continue
+		}
 		if !r.writable(recvs[0].Buf) {
 			return false
 		}

@@ -145,7 +145,7 @@ func (r *receiver) translate(recvs []Recv) bool {
 // postChunks checks all the receives before it posts the first.
 func (r *receiver) postChunks(recvs []Recv) error {
 	for i := range recvs {
-		if r.writable(recvs[i].Buf) {
+		if r.writable(recvs[i].Buf) || recvs[i].Buf == (Local{}) {
 			continue
 		}
 		if _, err := r.gather([]Local{recvs[i].Buf}); err != nil {

@@ -68,7 +68,11 @@ func (s *Stream) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	b, err := s.awaitData()
+	var err error
+	b := s.in.unread()
+	if len(b) < len(p) || s.discarding { // Otherwise a poll could add nothing.
+		b, err = s.awaitData()
+	}
 	total := 0
 	for len(b) > 0 && total < len(p) {
 		n := s.copy(p[total:], b)

@@ -71,13 +71,16 @@ func (s *Stream) reserve(least, most int) ([]byte, error) {
 	return b.ring[start : start+n : start+n], nil
 }
 
-// send writes the first n reserved bytes to the peer.
+func (s *Stream) canSend() bool { return s.out.room() > 0 && s.backlog.slots() > spareAfterData }
+
+// send writes the first n reserved bytes to the peer. It polls only if it must wait, since its caller just has.
 func (s *Stream) send(n int) (int, error) {
 	b := &s.backlog
 	for sent := 0; sent < n; {
-		err := s.awaitWritable(func() bool { return s.out.room() > 0 && b.slots() > spareAfterData })
-		if err != nil {
-			return sent, err
+		if !s.canSend() || s.unwritable() != nil {
+			if err := s.awaitWritable(s.canSend); err != nil {
+				return sent, err
+			}
 		}
 		size := min(n-sent, s.out.room())
 		w := Work{Offset: b.offset(), To: s.out.take(size), Message: message(kindData, uint32(size))}
@@ -151,6 +154,7 @@ func (s *Stream) ReturnWrite(n int) (int, error) {
 		return 0, err
 	}
 	defer s.leave(&s.writer)
+	s.poll()
 	return s.send(n)
 }
 
@@ -177,6 +181,9 @@ func (s *Stream) ReadFrom(r io.Reader) (int64, error) {
 		s.unlocked(func() { n, readErr = r.Read(b) })
 		if n < 0 || n > len(b) {
 			return total, errBadCount
+		}
+		if !s.closed {
+			s.poll()
 		}
 		n, err = s.send(n)
 		total += int64(n)

@@ -64,7 +64,8 @@ func (c *card) carryOne(objects []*pretend.Object, from *pretend.Object) (found 
 func reach(objects []*pretend.Object, key uint32, addr uint64, size int) []byte {
 	for _, o := range objects {
 		offset := addr - o.IOVA
-		if o.Verb == pretend.RegisterMR && o.Number == key && offset <= uint64(len(o.Memory)) && size <= len(o.Memory[offset:]) {
+		if o.Verb == pretend.RegisterMR && o.Number == key && offset <= uint64(len(o.Memory)) &&
+			size <= len(o.Memory[offset:]) {
 			return o.Memory[offset:][:size]
 		}
 	}

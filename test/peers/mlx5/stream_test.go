@@ -78,7 +78,8 @@ func streamMatches(tb testing.TB) map[string]versus.Match {
 	theirs := theirStream(tb, k)
 	ours := ourStream(tb, k)
 	match := func(size, ops int) versus.Match {
-		return versus.Match{Ops: ops, WarmUp: 100, Prime: true, Ours: ours.side(tb, size), Baselines: []versus.Side{theirs.side(tb, size)}}
+		return versus.Match{Ops: ops, WarmUp: 100, Prime: true, Ours: ours.side(tb, size),
+			Baselines: []versus.Side{theirs.side(tb, size)}}
 	}
 	return map[string]versus.Match{"bulk/64KiB": match(64<<10, 1), "writeread/64B": match(64, 16)}
 }

@@ -10,7 +10,8 @@ package rsock
 
 static struct sockaddr_in address(int port)
 {
-	return (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = inet_addr("192.0.2.1")};
+	return (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port),
+		.sin_addr.s_addr = inet_addr("192.0.2.1")};
 }
 
 static int listen_on(int port)
