@@ -104,7 +104,11 @@ func (s side) say(data []byte) error {
 	return b.Commit()
 }
 
+// compare closes the QP first, since the inbox is the device's while receives are posted on it.
 func (s side) compare(sum []byte) error {
+	if err := s.qp.Close(); err != nil {
+		return err
+	}
 	if !bytes.Equal(sum, s.inbox.Bytes()) {
 		return fmt.Errorf("the checksum is %x here and %x at the peer", sum, s.inbox.Bytes())
 	}
