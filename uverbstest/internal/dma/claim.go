@@ -75,16 +75,21 @@ func (e *Engine) Claim(buffers List, fills bool) *Claim {
 	return c
 }
 
-// The names of these two are what a report of a race shows.
+// The names of these two are what a report of a race shows, and inlined they would be missing there.
 
+//go:noinline
 func deviceFillsBufferUntilItsCompletionIsPolled(c *Claim, earlier []*Claim) {
 	c.show(earlier, showWrite)
 }
 
+//go:noinline
 func deviceReadsBufferUntilItsCompletionIsPolled(c *Claim, earlier []*Claim) {
 	c.show(earlier, showRead)
 }
 
+// show must be a call of its own, since the detector learns a function's name from the calls that it makes.
+//
+//go:noinline
 func (c *Claim) show(earlier []*Claim, access func([]byte)) {
 	for _, other := range earlier {
 		<-other.shown
