@@ -12,9 +12,9 @@ import (
 )
 
 func allocationTests() []test {
-	return append(over(everyType, on(0, "Messages", allocationMessages)),
-		on(uverbs.FeatureRead|uverbs.FeatureWrite, "RDMA", allocationRDMA),
-		on(uverbs.FeatureAtomics|uverbs.FeatureSRQ, "AtomicsAndSRQ", allocationAtomics),
+	return append(over(everyType, on(0, "Messages", allocationMessages).given(allocationFree)),
+		on(uverbs.FeatureRead|uverbs.FeatureWrite, "RDMA", allocationRDMA).given(allocationFree),
+		on(uverbs.FeatureAtomics|uverbs.FeatureSRQ, "AtomicsAndSRQ", allocationAtomics).given(allocationFree),
 		on(0, "FullQueue", allocationFullQueue),
 	)
 }

@@ -178,6 +178,9 @@ func (target *Target) lacks(t *testing.T) abilities {
 	p, claimed := target.describe(t)
 	lacking := p.lacks()
 	lacking.features |= target.Without
+	if p.simulated && raceDetector { // uverbstest then shows each buffer from a goroutine of its own.
+		lacking.traits |= allocationFree
+	}
 	if target.Foreign {
 		lacking.features = allFeatures &^ claimed
 	}

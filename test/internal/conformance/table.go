@@ -26,6 +26,7 @@ const (
 	refusalArrives
 	unpinsAfterRead
 	inKernel
+	allocationFree
 	allTraits = 1<<iota - 1
 )
 
@@ -46,6 +47,7 @@ var traitNames = []string{
 	"A peer's refusal reaches the requester",
 	"Closing an MR that a peer has read unpins it at once",
 	"A kernel pins the pages, and checks their protection",
+	"The device allocates nothing on Go's heap",
 }
 
 func (t traits) String() string {
@@ -117,7 +119,7 @@ var table = []gap{
 	{provider: "efa", abilities: abilities{
 		allFeatures &^ (uverbs.FeatureUD | uverbs.FeatureSRD | uverbs.FeatureRead | uverbs.FeatureWrite |
 			uverbs.FeatureCQEvents | uverbs.FeatureDMABuf | uverbs.FeatureUnsolicitedWrites),
-		allTraits &^ (inKernel | refusalArrives | unpinsAfterRead),
+		allTraits &^ (inKernel | allocationFree | refusalArrives | unpinsAfterRead),
 	}},
 	// The software EFA is of a generation before unsolicited writes.
 	{provider: "efa", modelled: true, abilities: abilities{features: uverbs.FeatureUnsolicitedWrites}},

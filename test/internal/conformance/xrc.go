@@ -140,6 +140,7 @@ func xrcOtherDomain(e *env) {
 	})
 	sender.Failed(2, uverbs.OpSend, uverbs.StatusRemoteInvalidRequest, uverbs.StatusRemoteAccess)
 	rig.Quiet(e, box.cq)
+	require.NoError(e, box.srq.Close()) // Until then the buffer is the device's.
 	rig.Untouched(e, inbox.Bytes())
 }
 
