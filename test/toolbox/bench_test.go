@@ -116,9 +116,9 @@ func TestBenchTransfer(t *testing.T) {
 }
 
 func TestLittleAddressSpaceIsNoCrash(t *testing.T) {
-	for _, command := range []string{"bench write", "bench transfer", "pingpong"} {
-		limited := "ulimit -v 1700000; exec " + guest.Binary(t,
-			"goverbs") + " " + command + " -s 1073741824 -timeout 3s"
+	// Each needs more than the limit leaves, and less than the guest has. pingpong takes three buffers.
+	for _, command := range []string{"bench write -s 1073741824", "bench transfer -s 1073741824", "pingpong -s 402653184"} {
+		limited := "ulimit -v 1700000; exec " + guest.Binary(t, "goverbs") + " " + command + " -timeout 3s"
 		server, client := guest.Start(t, "sh", "-c", limited), guest.Start(t, "sh", "-c", limited+" 127.0.0.1")
 		assert.Equal(t, []int{1, 1}, []int{server.Exit(), client.Exit()}, command)
 		assert.Contains(t, server.Output()+client.Output(), "ulimit -v")
