@@ -124,6 +124,10 @@ func TestManyConnections(t *testing.T) {
 	atOnce(t, len(conns), func(i int) error { return conns[i].Close() })
 	require.NoError(t, l.Close())
 	servers.Wait()
+	// Close frees a link in the background when many wait. On a busy host that outlasts the check for leaks.
+	for pinned := guest.PinnedKiB(t); float64(pinned) > base.pinnedKiB; pinned = guest.PinnedKiB(t) {
+		guest.Await(t, "another link to be freed", func() bool { return guest.PinnedKiB(t) < pinned })
+	}
 	closed := measure(t).threads
 	t.Logf("%.0f threads after closing", closed)
 	assert.Less(t, closed, total[0].threads+20)
