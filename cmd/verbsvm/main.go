@@ -45,6 +45,7 @@ The guest sees the host's files read-only, and can connect to nothing outside it
 Devices:
   rxe        rxe0 (192.0.2.1, 2001:db8::1) and rxe1 (192.0.2.2, 2001:db8::2) across a veth pair;
              with -links 2 also rxe2 (198.18.1.1, 2001:db8:1::1) and rxe3 (198.18.1.2, 2001:db8:1::2), and so on
+  siw        the same with siw0 and siw1, which speak iWARP
   mlx5       a model of a ConnectX with an InfiniBand port, under the kernel's own driver
   mlx5-roce  the same with an Ethernet port (192.0.2.1, 2001:db8::1)
   efa        a model of an Elastic Fabric Adapter, under the kernel's own driver
@@ -125,8 +126,8 @@ func parse(args []string, help io.Writer) (vm.Config, error) {
 		"the `directory` of that image's modules (default: beside it, or in /lib/modules)")
 	flags.StringVar(&c.Append, "append", "", "more `arguments` for the kernel")
 	flags.StringVar((*string)(&c.Device), "device", string(c.Device),
-		"the `kind` of device: rxe, mlx5, mlx5-roce or efa")
-	flags.IntVar(&c.Links, "links", c.Links, "the `number` of veth pairs, each with two rxe devices")
+		"the `kind` of device: rxe, siw, mlx5, mlx5-roce or efa")
+	flags.IntVar(&c.Links, "links", c.Links, "the `number` of veth pairs, each with two rxe or siw devices")
 	flags.StringVar((*string)(&c.Arch), "arch", "",
 		"the guest's `architecture`: amd64 or arm64 (default: the program's)")
 	flags.StringVar((*string)(&c.Pages), "pages", string(c.Pages), "the page `size`: 4k, or on arm64 16k")

@@ -15,35 +15,41 @@ import (
 	"github.com/goverbs/goverbs/internal/debian"
 )
 
-// efaDriverDir is the driver's place in the kernel's tree.
-const efaDriverDir = "drivers/infiniband/hw/efa"
+// An unshipped is a driver that Debian does not build.
+type unshipped struct {
+	dir    string // its place in the kernel's tree, which ends in its name
+	option string // of the kernel's configuration
+}
 
-// efaModule returns the path of efa.ko for k. Debian does not ship the driver, so the first call
-// builds it, unchanged, from Debian's kernel source.
-func efaModule(ctx context.Context, k *Kernel) (string, error) {
+func (u unshipped) name() string { return path.Base(u.dir) }
+
+// module returns the path of the driver's module for k. The first call builds it, unchanged, from Debian's kernel
+// source.
+func (u unshipped) module(ctx context.Context, k *Kernel) (string, error) {
 	if k.Archive.Suite == "" {
-		return "", errors.New("the efa driver can be built only for one of Debian's kernels")
+		return "", fmt.Errorf("the %s driver can be built only for one of Debian's kernels", u.name())
 	}
-	dir, err := debian.Cached(ctx, filepath.Join("efa", k.Release), func(dir string) error {
+	file := u.name() + ".ko"
+	dir, err := debian.Cached(ctx, filepath.Join(u.name(), k.Release), func(dir string) error {
 		work := filepath.Join(dir, "work")
-		if err := buildEFA(ctx, k, work); err != nil {
+		if err := u.build(ctx, k, work); err != nil {
 			return err
 		}
-		if err := os.Rename(filepath.Join(work, "driver", "efa.ko"), filepath.Join(dir, "efa.ko")); err != nil {
+		if err := os.Rename(filepath.Join(work, "driver", file), filepath.Join(dir, file)); err != nil {
 			return err
 		}
 		return os.RemoveAll(work)
 	})
 	if err != nil {
-		return "", fmt.Errorf("build the efa driver for Linux %s: %w", k.Release, err)
+		return "", fmt.Errorf("build the %s driver for Linux %s: %w", u.name(), k.Release, err)
 	}
-	return filepath.Join(dir, "efa.ko"), nil
+	return filepath.Join(dir, file), nil
 }
 
-// efaPackages names what building a module for a kernel takes.
-type efaPackages struct{ headers, common, kbuild, source string }
+// buildPackages names what building a module for a kernel takes.
+type buildPackages struct{ headers, common, kbuild, source string }
 
-func findEFAPackages(ctx context.Context, k *Kernel) (p efaPackages, err error) {
+func findBuildPackages(ctx context.Context, k *Kernel) (p buildPackages, err error) {
 	headers, err := k.Archive.Lookup(ctx, "linux-headers-"+k.Release)
 	if err != nil {
 		return p, err
@@ -58,13 +64,13 @@ func findEFAPackages(ctx context.Context, k *Kernel) (p efaPackages, err error) 
 	return p, err
 }
 
-func buildEFA(ctx context.Context, k *Kernel, work string) error {
+func (u unshipped) build(ctx context.Context, k *Kernel, work string) error {
 	for _, tool := range []string{"make", "gcc", "xz"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			return fmt.Errorf("%w (install make, gcc, libelf1 and xz-utils)", err)
 		}
 	}
-	p, err := findEFAPackages(ctx, k)
+	p, err := findBuildPackages(ctx, k)
 	if err != nil {
 		return err
 	}
@@ -72,7 +78,7 @@ func buildEFA(ctx context.Context, k *Kernel, work string) error {
 		return err
 	}
 	sources, driver := filepath.Join(work, "usr", "src"), filepath.Join(work, "driver")
-	if err := extractEFASource(ctx, filepath.Join(sources, p.source+".tar.xz"), driver); err != nil {
+	if err := u.extract(ctx, filepath.Join(sources, p.source+".tar.xz"), driver); err != nil {
 		return err
 	}
 	// The packaged makefile names the place where the headers would have been installed.
@@ -82,7 +88,7 @@ func buildEFA(ctx context.Context, k *Kernel, work string) error {
 		return err
 	}
 	build := exec.CommandContext(ctx, "make", "-j4", "-C", headers, "M="+driver, "CC=gcc",
-		"CONFIG_INFINIBAND_EFA=m", "CONFIG_DEBUG_INFO_BTF_MODULES=", "KCFLAGS=-g0", "modules")
+		u.option+"=m", "CONFIG_DEBUG_INFO_BTF_MODULES=", "KCFLAGS=-g0", "modules")
 	build.Env = append(os.Environ(), "MAKEFLAGS=") // A make that runs us must not steer this one.
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("make: %w (it takes a gcc and a C library as new as those of %s)\n%s", err, k.Archive.Suite,
@@ -91,8 +97,8 @@ func buildEFA(ctx context.Context, k *Kernel, work string) error {
 	return nil
 }
 
-// extractEFASource copies the driver's files out of the kernel's tarball, and stops after them.
-func extractEFASource(ctx context.Context, tarball, dir string) error {
+// extract copies the driver's files out of the kernel's tarball, and stops after them.
+func (u unshipped) extract(ctx context.Context, tarball, dir string) error {
 	if err := os.Mkdir(dir, 0o750); err != nil {
 		return err
 	}
@@ -106,21 +112,21 @@ func extractEFASource(ctx context.Context, tarball, dir string) error {
 	if err := xz.Start(); err != nil {
 		return err
 	}
-	err = copyEFASource(tar.NewReader(stream), dir)
+	err = u.copySource(tar.NewReader(stream), dir)
 	cancel()
 	_ = xz.Wait() // It was stopped on purpose; a damaged tarball shows in err.
 	return err
 }
 
-func copyEFASource(files *tar.Reader, dir string) error {
+func (u unshipped) copySource(files *tar.Reader, dir string) error {
 	for found := false; ; {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
-			return fmt.Errorf("the kernel's source has no %s", efaDriverDir)
+			return fmt.Errorf("the kernel's source has no %s", u.dir)
 		} else if err != nil {
 			return fmt.Errorf("read the kernel's source: %w", err)
 		}
-		if header.Typeflag != tar.TypeReg || !strings.HasSuffix(path.Dir(header.Name), efaDriverDir) {
+		if header.Typeflag != tar.TypeReg || !strings.HasSuffix(path.Dir(header.Name), u.dir) {
 			if found {
 				return nil
 			}

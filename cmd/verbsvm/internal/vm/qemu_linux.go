@@ -28,7 +28,7 @@ const (
 // machineArgs chooses the board, the accelerator and the memory.
 func (g *guest) machineArgs(transport pci.Transport) []string {
 	memory := strconv.Itoa(g.MemoryMiB) + "M"
-	if g.Device != RXE {
+	if !g.Device.software() {
 		return transport.MachineArgs(memory)
 	}
 	machine, accel := "microvm,pcie=on,acpi=on", "tcg,thread=multi"

@@ -35,11 +35,14 @@ var (
 var deviceSetups = map[Device]struct {
 	script  string
 	modules []string
+	built   unshipped
 }{
-	RXE:      {"rxe.sh", []string{"crc32_generic?", "crc32?", "veth", "rdma_rxe"}},
-	MLX5:     {"model.sh", []string{"mlx5_ib"}},
-	MLX5RoCE: {"roce.sh", []string{"mlx5_ib"}},
-	EFA:      {"model.sh", nil},
+	RXE: {script: "software.sh", modules: []string{"crc32_generic?", "crc32?", "veth", "rdma_rxe"}},
+	SIW: {"software.sh", []string{"crc32c_generic?", "libcrc32c?", "veth"},
+		unshipped{"drivers/infiniband/sw/siw", "CONFIG_RDMA_SIW"}},
+	MLX5:     {script: "model.sh", modules: []string{"mlx5_ib"}},
+	MLX5RoCE: {script: "roce.sh", modules: []string{"mlx5_ib"}},
+	EFA:      {script: "model.sh", built: unshipped{"drivers/infiniband/hw/efa", "CONFIG_INFINIBAND_EFA"}},
 }
 
 // guest is everything that is settled before QEMU starts.
@@ -87,8 +90,8 @@ func (g *guest) addModules(ctx context.Context, disk *ramDisk) error {
 	if err != nil {
 		return err
 	}
-	if g.Device.kind() == EFA {
-		path, err := efaModule(ctx, g.kernel)
+	if driver := deviceSetups[g.Device.kind()].built; driver != (unshipped{}) {
+		path, err := driver.module(ctx, g.kernel)
 		if err != nil {
 			return err
 		}
@@ -233,7 +236,7 @@ func (g *guest) settings() string {
 	for _, v := range [][2]string{
 		{"marker", g.marker}, {"modules", hostRoot + g.kernel.modules}, {"directory", g.Dir},
 		{"ip", g.userland.ip}, {"rdma", g.userland.rdma}, {"stdin", stdin},
-		{"links", strings.Join(links, " ")},
+		{"device", string(g.Device.kind())}, {"links", strings.Join(links, " ")},
 		{"forward_ports", strings.Join(ports, " ")}, {"forward_address", forwardGuest},
 	} {
 		fmt.Fprintf(&b, "%s=%s\n", v[0], quote(v[1]))

@@ -45,7 +45,7 @@ func Run(ctx context.Context, c Config) (int, error) {
 		return 0, err
 	}
 	var models []pci.Model
-	if c.Device != RXE {
+	if !c.Device.software() {
 		if models, err = newModels(string(c.Device)); err != nil {
 			return 0, err
 		}
@@ -57,7 +57,7 @@ func Run(ctx context.Context, c Config) (int, error) {
 	if g.userland, err = findUserland(ctx, &c, g.kernel); err != nil {
 		return 0, err
 	}
-	if c.Accel == Auto && c.Device == RXE && c.native() && g.kvmWorks(ctx, qemu) {
+	if c.Accel == Auto && c.Device.software() && c.native() && g.kvmWorks(ctx, qemu) {
 		c.Accel = KVM
 	}
 	return g.run(ctx, qemu, models)

@@ -36,6 +36,7 @@ type Device string
 // The device kinds.
 const (
 	RXE      Device = "rxe"
+	SIW      Device = "siw"
 	MLX5     Device = "mlx5"
 	MLX5RoCE Device = "mlx5-roce"
 	EFA      Device = "efa"
@@ -45,6 +46,9 @@ func (d Device) kind() Device {
 	kind, _, _ := strings.Cut(string(d), ",")
 	return Device(kind)
 }
+
+// software reports whether the device is the guest kernel's own, on veth pairs, and not a model.
+func (d Device) software() bool { return d.kind() == RXE || d.kind() == SIW }
 
 // Pages is the guest's page size.
 type Pages string
@@ -79,7 +83,7 @@ type Config struct {
 	Modules   string // the modules of an image; empty to search for them
 	Append    string // more for the kernel's command line
 	Device    Device
-	Links     int         // the number of veth pairs, each with two rxe devices
+	Links     int         // the number of veth pairs, each with two software devices
 	Forward   []uint16    // TCP ports of the host's loopback that lead to those of the guest's
 	Arch      debian.Arch // empty for the program's own
 	Pages     Pages
@@ -118,10 +122,10 @@ func (c *Config) check() error {
 	switch kind := c.Device.kind(); {
 	case c.Arch != debian.AMD64 && c.Arch != debian.ARM64:
 		return fmt.Errorf("unknown architecture %q: use amd64 or arm64", c.Arch)
-	case kind != RXE && kind != MLX5 && kind != MLX5RoCE && kind != EFA:
-		return fmt.Errorf("unknown device %q: use rxe, mlx5, mlx5-roce or efa", c.Device)
-	case kind == RXE && c.Device != RXE:
-		return fmt.Errorf("device %q: rxe takes no options", c.Device)
+	case deviceSetups[kind].script == "":
+		return fmt.Errorf("unknown device %q: use rxe, siw, mlx5, mlx5-roce or efa", c.Device)
+	case kind.software() && c.Device != kind:
+		return fmt.Errorf("device %q: %s takes no options", c.Device, kind)
 	case c.Pages != Pages4K && c.Pages != Pages16K:
 		return fmt.Errorf("unknown page size %q: use 4k or 16k", c.Pages)
 	case c.Accel != Auto && c.Accel != KVM && c.Accel != TCG:
@@ -132,11 +136,11 @@ func (c *Config) check() error {
 		return fmt.Errorf("there is no Debian %s kernel with 16k pages", c.Kernel)
 	case c.Links < 1 || c.Links > maxLinks:
 		return fmt.Errorf("a guest has 1 to %d links, not %d", maxLinks, c.Links)
-	case kind != RXE && c.Links > 1:
-		return fmt.Errorf("device %s has no further links: only rxe has", kind)
+	case !kind.software() && c.Links > 1:
+		return fmt.Errorf("device %s has no further links: only rxe and siw have", kind)
 	case kind != RXE && c.Arch != debian.AMD64:
 		return fmt.Errorf("device %s needs an amd64 guest", kind)
-	case kind != RXE && c.Accel == KVM:
+	case !kind.software() && c.Accel == KVM:
 		return fmt.Errorf("device %s runs only under software emulation", kind)
 	case c.CPUs < 1 || c.CPUs > maxCPUs || c.MemoryMiB < minMemoryMiB:
 		return fmt.Errorf("a guest needs 1 to %d CPUs and at least %d MiB", maxCPUs, minMemoryMiB)

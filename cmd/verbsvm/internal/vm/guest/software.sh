@@ -1,4 +1,4 @@
-# Each link is a veth pair with an rxe device on either end. All ends are in the first network
+# Each link is a veth pair with a software device on either end. All ends are in the first network
 # namespace, because rxe works in no other, so each must accept its peer's address.
 for scope in all default; do
 	setting net/ipv4/conf/$scope/accept_local 1
@@ -32,8 +32,8 @@ address add ${ip6}1/64 dev veth$a nodad
 address add ${ip6}2/64 dev veth$b nodad" >>/.verbsvm/ip4
 	cross "${ip4}1" "${ip4}2" >>/.verbsvm/ip4
 	cross "${ip6}1" "${ip6}2" >>/.verbsvm/ip6
-	echo "link add rxe$a type rxe netdev veth$a
-link add rxe$b type rxe netdev veth$b" >>/.verbsvm/rdma
+	echo "link add $device$a type $device netdev veth$a
+link add $device$b type $device netdev veth$b" >>/.verbsvm/rdma
 
 	# A link that goes down loses its routes. The program can restore them from this file.
 	for prefix in $ip4 $ip6; do
