@@ -67,9 +67,11 @@ func (c *Conn) Uses(dev *uverbs.Device) bool { return c.path.Load().uses(dev) }
 // connection from before this host's reboot, Connect may ask anew from another port.
 //
 // Wrong arguments change nothing. Any later failure closes c, and the end of
-// ctx withdraws the request. After a refusal qp is still fresh.
+// ctx withdraws the request. After a refusal qp is still fresh, except on iWARP.
+// There a request cannot be withdrawn: closing qp waits until the peer has answered,
+// on siw for up to 10 s.
 func (c *Conn) Connect(ctx context.Context, qp *uverbs.QP, params Params) error {
-	s, err := newSetup(ctx, c.path.Load(), qp, params, MaxConnectData)
+	s, err := newSetup(ctx, c.path.Load(), qp, params, c.cfg, MaxConnectData)
 	if err == nil {
 		err = c.claim()
 	}
@@ -95,6 +97,10 @@ func (c *Conn) claim() error {
 }
 
 func (c *Conn) handshake(ctx context.Context, s *setup) ([]byte, error) {
+	if s.offer.IWARP {
+		data, err := c.handshakeIWARP(ctx, s)
+		return padded(data, MaxAcceptData), err
+	}
 	reply, err := c.negotiate(ctx, s)
 	if err != nil {
 		return nil, err
@@ -175,6 +181,7 @@ func (c *Conn) Done() <-chan struct{} { return c.done }
 // Err returns nil until the connection ends, and then why. That matches
 // [ErrDisconnected], [uverbs.ErrDeviceLost] or [net.ErrClosed].
 func (c *Conn) Err() error {
+	c.awaitCause()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.err

@@ -67,6 +67,8 @@ func (e *RejectError) Unwrap() error { return syscall.ECONNREFUSED }
 func eventError(e driver.CMEvent) error {
 	errno := syscall.Errno(-e.Status)
 	switch {
+	case e.Type == driver.CMRejected && e.Status < 0: // iWARP gives no reason.
+		return rejection(ibta.RejectConsumer, padded(e.PrivateData, MaxRejectData))
 	case e.Type == driver.CMRejected:
 		return rejection(ibta.RejectReason(e.Status), e.PrivateData)
 	case e.Type == driver.CMUnreachable && e.Status > 0:

@@ -24,8 +24,8 @@ type Listener struct {
 }
 
 // Listen takes connection requests on address, a "host:port". An empty host
-// means every RDMA device, present and future, and port 0 a free port. These
-// ports are not TCP's: the same number can be open for both. A loopback address
+// means every RDMA device, present and future, and port 0 a free port. Except
+// on iWARP, these ports are not TCP's: the same number can be open for both. A loopback address
 // is refused, as it would not keep other hosts out. A listener on one address
 // follows it to another device, as when a bond fails over. ctx bounds only this call.
 func Listen(ctx context.Context, address string, cfg Config) (*Listener, error) {
@@ -58,6 +58,9 @@ func (l *Listener) start(ctx context.Context) (err error) {
 	}
 	if l.addr.Addr() == netip.IPv6Unspecified() {
 		spec.IPv6Only, spec.DualStack = l.cfg.IPv6Only, !l.cfg.IPv6Only
+		if spec.DualStack && l.space == driver.SpaceConnected && l.cfg.hasIWARP() {
+			spec.IPv6Only, spec.DualStack, spec.SplitFamilies = true, false, true
+		}
 	}
 	if l.id, err = l.cfg.system().NewCMID(ctx, spec); err != nil {
 		return err
@@ -94,6 +97,7 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 		}
 		// The request has been taken, so this goes on whatever becomes of ctx.
 		found, err := pathOf(context.WithoutCancel(ctx), e.Request, l.cfg.Host)
+		e.PrivateData = padded(e.PrivateData, MaxConnectData)
 		return &Request{id: e.Request, space: l.space, path: found, err: err, peer: e.CMParams, cfg: l.cfg}, nil
 	}
 }
@@ -136,7 +140,8 @@ func (r *Request) claim() error {
 
 // Accept takes qp, which must be fresh, to the state in which it can send, and
 // waits for the peer to confirm. The peer may send at once, so post receives
-// first. A server should not wait in the goroutine that calls Next.
+// first. A server should not wait in the goroutine that calls Next. On iWARP the
+// peer must send before this side does.
 //
 // A request for a larger MTU than qp's is refused, with an error that matches
 // [syscall.EMSGSIZE], and qp stays fresh. A peer that uses this package then
@@ -148,7 +153,7 @@ func (r *Request) Accept(ctx context.Context, qp *uverbs.QP, params Params) (*Co
 	if r.err != nil {
 		return nil, r.Err()
 	}
-	s, err := newSetup(ctx, r.path, qp, params, MaxAcceptData)
+	s, err := newSetup(ctx, r.path, qp, params, r.cfg, MaxAcceptData)
 	if err == nil {
 		err = r.claim()
 	}
@@ -175,6 +180,9 @@ var errWithdrawn = fmt.Errorf("the peer has withdrawn its request: %w", syscall.
 // handshake reports gone if the peer's disconnection overtook its confirmation.
 // The connection did exist then, and its messages wait in the queue pair's CQ.
 func (r *Request) handshake(ctx context.Context, s *setup) (gone bool, err error) {
+	if s.offer.IWARP {
+		return false, r.handshakeIWARP(ctx, s)
+	}
 	if most := s.qp.Config().MTU; r.path.mtu > most {
 		return false, r.refuseMTU(ctx, most)
 	}
@@ -214,7 +222,7 @@ func (r *Request) Reject(privateData []byte) error {
 	}
 	r.cfg.log(slog.LevelWarn, "RDMA request refused", r.Route(), r.err)
 	ctx := context.Background()
-	if err = r.id.Reject(ctx, privateData); errors.Is(err, syscall.EINVAL) {
+	if err = r.id.Reject(ctx, privateData); errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ECONNRESET) {
 		err = nil // the peer has left already
 	}
 	return r.path.failure("reject", cmp.Or(err, r.id.Close(ctx)))

@@ -20,7 +20,8 @@ import (
 //
 // They hold for this side's queue pair, whatever the peer suggests, and for that
 // alone. A peer on librdmacm takes its own retry counts from the handshake, where
-// it always finds 6 retries and RNR retries for ever.
+// it always finds 6 retries and RNR retries for ever. iWARP has no such
+// retries or delay, and refuses them.
 //
 // The queue pair's rights, the reads that it serves and its largest MTU come
 // from its [uverbs.QPConfig]. A Source, GIDIndex or P_Key there that is not the
@@ -55,7 +56,7 @@ type setup struct {
 	touched             bool
 }
 
-func newSetup(ctx context.Context, on *path, qp *uverbs.QP, p Params, dataLimit int) (*setup, error) {
+func newSetup(ctx context.Context, on *path, qp *uverbs.QP, p Params, cfg Config, dataLimit int) (*setup, error) {
 	if err := cmp.Or(checkPrivateData(p.PrivateData, dataLimit), checkQP(on, qp, uverbs.RC)); err != nil {
 		return nil, err
 	}
@@ -68,7 +69,10 @@ func newSetup(ctx context.Context, on *path, qp *uverbs.QP, p Params, dataLimit 
 	s.offer = driver.CMParams{
 		PrivateData: p.PrivateData, QPN: qp.Number(), SRQ: config.SRQ != nil,
 		ReadsOut: uint8(reads), ReadsIn: uint8(config.MaxInboundReads.Or(0)),
-		Retries: peersRetries, RNRRetries: maxRetries,
+		Retries: peersRetries, RNRRetries: maxRetries, IWARP: device.IWARP,
+	}
+	if err := p.checkIWARP(cfg); err != nil && device.IWARP {
+		return nil, err
 	}
 	err := cmp.Or(
 		checkRange("Retries", s.retries, maxRetries),

@@ -9,7 +9,8 @@ type Access uint32
 // The rights, and the options of a registration.
 const (
 	// AccessLocalWrite lets memory take receives and the results of reads
-	// and atomics. Every right to change it remotely implies this one.
+	// and atomics. Every right to change it remotely implies this one. On
+	// iWARP, where the peer writes a read's data, that needs AccessRemoteWrite.
 	AccessLocalWrite   = Access(driver.AccessLocalWrite)
 	AccessRemoteWrite  = Access(driver.AccessRemoteWrite)
 	AccessRemoteRead   = Access(driver.AccessRemoteRead)
@@ -38,6 +39,9 @@ const (
 const (
 	// accessHost is no right. It marks a registration whose memory the CPU can address.
 	accessHost Access = 1 << 31
+	// accessSink marks one that can take the data of a read.
+	accessSink  Access = 1 << 30
+	accessMarks        = accessHost | accessSink
 
 	accessFlush   = AccessFlushVisible | AccessFlushPersistent
 	accessChanges = AccessRemoteWrite | AccessRemoteAtomic

@@ -21,6 +21,9 @@ type AH struct {
 func (pd *PD) CreateAH(path Path) (*AH, error) {
 	d := pd.object.dev
 	return produce(d, "create AH", func() (*AH, error) {
+		if d.attr.IWARP {
+			return nil, faultf(ErrNotSupported, "iWARP has no datagrams, and so no address handles")
+		}
 		resolved, source, err := d.resolve(path, sourceWish{})
 		if err != nil {
 			return nil, err

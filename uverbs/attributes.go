@@ -16,6 +16,11 @@ type Attributes struct {
 	HardwareVersion uint32
 	SystemGUID      GUID // the same for the devices of one card or chassis
 
+	// IWARP says that the device speaks iWARP, over TCP. Package rdmacm alone connects its QPs, which cannot be reset.
+	// A send or a write completes once TCP has its data, and one that the peer cannot take ends the connection. The
+	// buffer of a read needs [AccessRemoteWrite].
+	IWARP bool
+
 	Ports             int
 	CompletionVectors int // interrupts that CQs can be spread over
 
@@ -61,7 +66,7 @@ func (d *Device) Attributes() Attributes { return d.attr }
 func attributesOf(i *driver.Info) Attributes {
 	return Attributes{
 		Firmware: i.Firmware, VendorID: i.VendorID, PartID: i.PartID, HardwareVersion: i.HardwareVersion,
-		SystemGUID: GUID(i.SystemGUID), Ports: i.Ports, CompletionVectors: i.CompletionVectors,
+		SystemGUID: GUID(i.SystemGUID), IWARP: i.IWARP, Ports: i.Ports, CompletionVectors: i.CompletionVectors,
 		MaxPDs: i.MaxPDs, MaxMRs: i.MaxMRs, MaxMWs: i.MaxMWs, MaxCQs: i.MaxCQs,
 		MaxQPs: i.MaxQPs, MaxSRQs: i.MaxSRQs, MaxAHs: i.MaxAHs, MaxMulticastGroups: i.MaxMulticastGroups,
 		MaxMRSize: i.MaxMRSize, MaxDeviceMemory: i.MaxDeviceMemory,

@@ -45,6 +45,9 @@ func (qp *QP) Endpoint() (e Endpoint, err error) {
 
 func (qp *QP) endpoint() (Endpoint, error) {
 	d, c := qp.object.dev, &qp.config
+	if d.attr.IWARP {
+		return Endpoint{}, errOnlyByCM
+	}
 	port, err := d.knownPort(qp.port)
 	if err != nil {
 		return Endpoint{}, err
@@ -82,6 +85,8 @@ func (qp *QP) checkPeer(peer *Endpoint, opts ConnectOptions) error {
 	own := qp.source.Or(GID{Addr: qp.config.Source}).Addr
 	wanted, connects := transports[kind].peer.Get()
 	switch {
+	case qp.object.dev.attr.IWARP:
+		return errOnlyByCM
 	case !connects:
 		return faultf(ErrInvalid, "a QP of type %s has no single peer; call Activate", kind)
 	case peer.Type != wanted:

@@ -1,5 +1,5 @@
-// Package uverbs is RDMA verbs in pure Go, for Soft-RoCE (rxe), ConnectX (mlx5)
-// and EFA devices.
+// Package uverbs is RDMA verbs in pure Go, for Soft-RoCE (rxe), Soft-iWARP (siw),
+// ConnectX (mlx5) and EFA devices.
 //
 // # Objects
 //

@@ -134,7 +134,7 @@ func (b Batch) single(id uint64, op driver.Op, flags Flags, remote Remote, imm u
 
 // suits reports whether a buffer is plainly usable for an operation.
 func (s *sender) suits(op driver.Op, l Local) (ok bool) {
-	inline.Leaf(func() { ok = l.fits(s.pd, s.longest(op)) && (op != driver.OpRead || l.writable()) })
+	inline.Leaf(func() { ok = l.fits(s.pd, s.longest(op)) && (op != driver.OpRead || l.takesReads()) })
 	return ok
 }
 
@@ -167,7 +167,7 @@ func (b Batch) gather(id uint64, op driver.Op, flags Flags, remote Remote, imm u
 func (s *sender) measure(op driver.Op, bufs []Local) (total int) {
 	inline.Leaf(func() {
 		for _, l := range bufs {
-			if !l.fits(s.pd, math.MaxInt32) || op == driver.OpRead && !l.writable() {
+			if !l.fits(s.pd, math.MaxInt32) || op == driver.OpRead && !l.takesReads() {
 				total = math.MaxInt
 				break
 			}

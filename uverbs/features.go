@@ -46,6 +46,7 @@ const (
 
 	FeatureScatterToCQE      = Features(driver.FeatureScatterToCQE)      // QPConfig.ScatterToCQE
 	FeatureUnsolicitedWrites = Features(driver.FeatureUnsolicitedWrites) // QPConfig.UnsolicitedWrites
+	FeatureImmediate         = Features(driver.FeatureImmediate)         // Batch.SendImm and WriteImm
 )
 
 var featureNames = map[Features]string{
@@ -57,7 +58,7 @@ var featureNames = map[Features]string{
 	FeatureWindows: "Windows", FeatureReregister: "Reregister", FeatureOnDemand: "OnDemand",
 	FeatureDeviceMemory: "DeviceMemory", FeatureDMABuf: "DMABuf", FeatureMulticast: "Multicast", FeatureTSO: "TSO",
 	FeatureChecksum: "Checksum", FeatureFlowSteering: "FlowSteering",
-	FeatureScatterToCQE: "ScatterToCQE", FeatureUnsolicitedWrites: "UnsolicitedWrites",
+	FeatureScatterToCQE: "ScatterToCQE", FeatureUnsolicitedWrites: "UnsolicitedWrites", FeatureImmediate: "Immediate",
 }
 
 // Has reports whether f holds all of wanted.

@@ -19,11 +19,14 @@ const (
 	GIDInfiniBand = GIDType(driver.GIDInfiniBand)
 	GIDRoCEv1     = GIDType(driver.GIDRoCEv1)
 	GIDRoCEv2     = GIDType(driver.GIDRoCEv2)
+	GIDIWARP      = GIDType(driver.GIDIWARP) // an IP address of the port's network interface
 )
 
 // String returns the name of the protocol.
 func (t GIDType) String() string {
-	return nameIn([]string{GIDInfiniBand: "InfiniBand", GIDRoCEv1: "RoCE v1", GIDRoCEv2: "RoCE v2"}, t, "GID type")
+	return nameIn([]string{
+		GIDInfiniBand: "InfiniBand", GIDRoCEv1: "RoCE v1", GIDRoCEv2: "RoCE v2", GIDIWARP: "iWARP",
+	}, t, "GID type")
 }
 
 // A GID is one of a port's addresses. On Ethernet, the kernel makes one for
@@ -106,6 +109,9 @@ func (d *Device) ownGIDs(all []GID) ([]GID, error) {
 
 func (d *Device) queryGIDs() ([]GID, error) {
 	entries, err := d.provider.QueryGIDs()
+	if err == nil && d.attr.IWARP {
+		return d.interfaceGIDs(entries)
+	}
 	return gidsIn(entries), err
 }
 

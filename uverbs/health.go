@@ -12,7 +12,7 @@ import (
 
 // A Peer is the other end of a connected QP. The zero value is none.
 type Peer struct {
-	QP   uint32
+	QP   uint32     // zero on iWARP, which does not tell
 	Addr netip.Addr // its GID, unless the path lies within an InfiniBand subnet
 	LID  uint16
 }
@@ -22,6 +22,8 @@ func (p Peer) String() string {
 	switch {
 	case p == Peer{}:
 		return "none"
+	case p.QP == 0 && p.Addr.IsValid():
+		return p.Addr.String()
 	case p.Addr.IsValid():
 		return fmt.Sprintf("QP %d at %s", p.QP, p.Addr)
 	}
@@ -90,7 +92,7 @@ func (h *health) note(k *driver.QPAttr) {
 		h.cause.Store(nil)
 		h.failedSends.Store(0)
 	}
-	if k.Mask&driver.MaskDestQP != 0 {
+	if k.Mask&driver.MaskDestQP != 0 || k.MovesTo(driver.StateRTS) && k.Mask&driver.MaskPath != 0 {
 		peer := &Peer{QP: k.DestQP, LID: k.Path.LID}
 		if k.Path.Global {
 			peer.Addr = netip.AddrFrom16(k.Path.GID).Unmap()
@@ -134,11 +136,11 @@ var (
 		"refused")
 )
 
-// blame records a cause, unless one as good is known.
+// blame records a cause, unless one as good is known. Of two that the program has given, the first stays.
 func (qp *QP) blame(e evidence, cause error) {
 	for {
 		known := qp.health.cause.Load()
-		if known != nil && known.evidence >= e {
+		if known != nil && (known.evidence >= e || known.evidence == byModify && e == byFail) {
 			return
 		}
 		err := qp.newError("failed", &fault{strings.TrimPrefix(cause.Error(), "uverbs: "), []error{ErrQPFailed, cause}})
@@ -168,6 +170,8 @@ func (cq *CQ) noteFailure(c driver.Completion) {
 	}
 	known := qp.health.cause.Load()
 	switch {
+	case c.Status == driver.StatusFlushed && cq.dev.attr.IWARP:
+		qp.blame(byInference, errTCPEnded)
 	case c.Status == driver.StatusFlushed:
 		qp.blame(byInference, errUnexplained)
 	case qp.config.Type == SRD || qp.config.Type == DCTarget: // These outlive a failed request.

@@ -47,12 +47,12 @@ func TestFlowRuleRefusesABadPrefix(t *testing.T) {
 
 func TestTransitionsNameTheAttribute(t *testing.T) {
 	const toRTR = maskPeer | maskResponder
-	require.NoError(t, checkTransition(RC, StateInit, StateRTR, toRTR|maskAccess))
-	require.ErrorContains(t, checkTransition(RC, StateInit, StateRTR, toRTR&^driver.MaskDestQP), "needs PeerQP")
-	require.ErrorContains(t, checkTransition(RC, StateInit, StateRTR, toRTR|maskQKey), "does not take QKey")
-	require.ErrorIs(t, checkTransition(RC, StateInit, StateRTS, 0), ErrState)
-	require.ErrorIs(t, checkTransition(UD, StateReset, StateError, 0), ErrState)
-	require.ErrorIs(t, checkTransition(DCTarget, StateRTR, StateError, 0), ErrState)
+	require.NoError(t, rcSteps.check(RC, StateInit, StateRTR, toRTR|maskAccess))
+	require.ErrorContains(t, rcSteps.check(RC, StateInit, StateRTR, toRTR&^driver.MaskDestQP), "needs PeerQP")
+	require.ErrorContains(t, rcSteps.check(RC, StateInit, StateRTR, toRTR|maskQKey), "does not take QKey")
+	require.ErrorIs(t, rcSteps.check(RC, StateInit, StateRTS, 0), ErrState)
+	require.ErrorIs(t, udSteps.check(UD, StateReset, StateError, 0), ErrState)
+	require.ErrorIs(t, dcTargetSteps.check(DCTarget, StateRTR, StateError, 0), ErrState)
 }
 
 // The fast path must never take a section that the slow path would refuse.

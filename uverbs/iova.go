@@ -54,6 +54,9 @@ func (s *iovaSpace) take(start, length uint64) uint64 {
 
 // checkIOVA refuses an address at which the device cannot serve the memory at start.
 func (d *Device) checkIOVA(iova, start uint64, access Access) error {
+	if d.traits.FixedAddress && iova != start {
+		return faultf(ErrNotSupported, "%s knows memory only by its own address; leave out IOVA", d)
+	}
 	if d.traits.OnDemandNeedsAddress && access&AccessOnDemand != 0 && iova != start {
 		return faultf(ErrNotSupported,
 			"%s pages on demand only at the memory's own address; leave out AccessOnDemand, or IOVA and FreshIOVA", d)

@@ -79,7 +79,7 @@ func (l Local) inside(most int) bool {
 	return uint(l.length-1) < uint(most) && l.offset >= 0 && l.offset <= l.reg.size-l.length
 }
 
-func (l Local) writable() bool { return l.reg.access&AccessLocalWrite != 0 }
+func (l Local) takesReads() bool { return l.reg.access&accessSink != 0 }
 
 func (l Local) sge() driver.SGE {
 	return driver.SGE{Addr: l.reg.addr + uint64(l.offset), Len: uint32(l.length), Key: l.reg.lkey}
@@ -106,7 +106,7 @@ func (l Local) check(pd *PD, needs Access) error {
 		return faultf(ErrInvalid, "the buffer's MR %#x is not host memory, which a QP with ScatterToCQE needs", r.lkey)
 	case r.access&needs != needs:
 		return faultf(ErrInvalid, "the buffer's MR %#x was registered without Access%s", r.lkey,
-			needs&^r.access&^accessHost)
+			needs&^r.access&^accessMarks)
 	}
 	return nil
 }

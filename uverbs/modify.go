@@ -20,7 +20,8 @@ func (qp *QP) Modify(attr QPAttr) error {
 }
 
 // Reset discards the QP's requests, completions and connection as [QP.Close]
-// does, and leaves it as it was new, with a new [Endpoint].
+// does, and leaves it as it was new, with a new [Endpoint]. On iWARP a QP serves one
+// connection, and this fails with [ErrNotSupported].
 func (qp *QP) Reset() error {
 	return qp.change("reset", true, func() error {
 		if err := qp.modify(&QPAttr{State: Set(StateReset)}); err != nil {
@@ -84,14 +85,14 @@ func (qp *QP) advance(attr *QPAttr, asked driver.QPMask) error {
 		return err
 	}
 	from := qp.knownState()
-	step, _ := transports[qp.config.Type].steps.between(from, attr.State.value)
+	step, _ := qp.steps().between(from, attr.State.value)
 	k.Mask &= step.needs | step.allows&(asked|driver.MaskPath)
 	return qp.move(from, attr, k)
 }
 
 func (qp *QP) move(from QPState, attr *QPAttr, k driver.QPAttr) error {
 	to := attr.State.Or(from)
-	if err := checkTransition(qp.config.Type, from, to, k.Mask); err != nil {
+	if err := qp.steps().check(qp.config.Type, from, to, k.Mask); err != nil {
 		return err
 	}
 	k.State, k.Mask = driver.QPState(to), k.Mask|driver.MaskState
@@ -106,6 +107,9 @@ func (qp *QP) move(from QPState, attr *QPAttr, k driver.QPAttr) error {
 		if from == StateSQD && errors.Is(err, syscall.EINVAL) {
 			return explainf(ErrState, err,
 				"the send queue may still be draining; pause it with NotifyDrained, and wait for EventQPSendDrained")
+		}
+		if errors.Is(err, syscall.ENOTCONN) {
+			return errOnlyByCM
 		}
 		return explainModify(err, attr, source)
 	}
@@ -154,6 +158,10 @@ func (qp *QP) encodeRoute(attr *QPAttr, k *driver.QPAttr) (source GID, err error
 	path := attr.Path.value
 	if path.Port != 0 && path.Port != number {
 		return source, faultf(ErrInvalid, "the path leaves from port %d, and the QP is on port %d", path.Port, number)
+	}
+	if d.attr.IWARP { // The path only names the peer.
+		k.Path = driver.Path{Global: path.GID.IsValid(), GID: path.GID.As16()}
+		return source, nil
 	}
 	path.Port = number
 	k.Path, source, err = d.resolve(path, qp.ownSource())
@@ -238,7 +246,7 @@ func (qp *QP) record(k *driver.QPAttr, source GID) {
 // It replaces ibv_query_qp.
 func (qp *QP) Query() (attr QPAttr, err error) {
 	err = qp.change("query", false, func() error {
-		steps, state := transports[qp.config.Type].steps, qp.knownState()
+		steps, state := qp.steps(), qp.knownState()
 		mask := driver.MaskState
 		for reached, step := range map[QPState]step{StateInit: steps.toInit, StateRTR: steps.toRTR,
 			StateRTS: steps.toRTS} {

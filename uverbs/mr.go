@@ -58,7 +58,8 @@ type MRConfig struct {
 	// FreshIOVA gives the MR an address that no other MR gets, so that after
 	// Close a peer's old [Remote] reaches no later MR. Without it, that can
 	// happen: mlx5 hands a closed MR's key out again at once, and memory is
-	// reused. It excludes IOVA, and on rxe AccessOnDemand.
+	// reused. It excludes IOVA, and on rxe AccessOnDemand. siw has no IOVAs;
+	// there every key has 32 random bits, which serves the same end.
 	FreshIOVA bool
 }
 
@@ -98,7 +99,7 @@ func (pd *PD) CreateMR(cfg MRConfig) (*MR, error) {
 		}
 		spec := pd.specFor(buf, cfg.Access)
 		spec.IOVA = cfg.IOVA.Or(spec.IOVA)
-		if cfg.FreshIOVA {
+		if cfg.FreshIOVA && !d.traits.FixedAddress {
 			spec.IOVA = freshIOVAs.take(spec.Start, spec.Length)
 		}
 		if err := d.checkIOVA(spec.IOVA, spec.Start, cfg.Access); err != nil {
@@ -144,6 +145,9 @@ func (mr *MR) become(pd *PD, spec driver.MRSpec) {
 	if spec.Memory != nil {
 		r.access |= accessHost
 	}
+	if r.access&pd.object.dev.sinkAccess() != 0 {
+		r.access |= accessSink
+	}
 	r.pd.Store(pd)
 	if old := mr.current.Swap(r); old != nil {
 		mr.end(old)
@@ -173,7 +177,7 @@ func (mr *MR) PD() *PD { return mr.current.Load().pd.Load() }
 func (mr *MR) LKey() uint32 { return mr.current.Load().lkey }
 
 // Access returns the rights, with those that were implied.
-func (mr *MR) Access() Access { return mr.current.Load().access &^ accessHost }
+func (mr *MR) Access() Access { return mr.current.Load().access &^ accessMarks }
 
 // Clear zeroes what Bytes returns.
 func (mr *MR) Clear() {
@@ -224,7 +228,7 @@ func (mr *MR) reregister(change MRChange) error {
 	mr.mu.Lock()
 	defer mr.mu.Unlock()
 	d, old := mr.object.dev, mr.current.Load()
-	access := change.Access.Or(old.access &^ accessHost)
+	access := change.Access.Or(old.access &^ accessMarks)
 	if err := cmp.Or(d.require(FeatureReregister), d.checkAccess(access, accessOfMR),
 		change.check(old, mr.mapping != nil)); err != nil {
 		return err

@@ -142,6 +142,7 @@ type fitness uint8
 const (
 	portInactive   fitness = iota
 	portIsolated           // It has no RDMA, or no address in this network namespace.
+	portIWARP              // Its QPs have no Endpoints, which most programs that take the default device trade.
 	portRestricted         // It has only a link-local address, or is a limited member of every partition.
 	portReady
 )
@@ -156,6 +157,8 @@ func (d *Device) fitness(number int) fitness {
 	switch {
 	case err != nil:
 		return portIsolated
+	case d.attr.IWARP:
+		return portIWARP
 	case port.LinkLayer == LinkEthernet && source.Addr.IsLinkLocalUnicast(), !pkey.isFull():
 		return portRestricted
 	}

@@ -96,7 +96,7 @@ func (s *sender) setBuffers(r *driver.Request, remote Remote, bufs []Local) erro
 	most, limit := s.bufferLimit(r.Op)
 	var needs Access
 	if r.Op == driver.OpRead {
-		needs = AccessLocalWrite
+		needs = s.qp.object.dev.sinkAccess()
 	}
 	list, total, err := gather(s.sges[:0:most], limit, bufs, s.pd, needs)
 	if err != nil {

@@ -1,6 +1,7 @@
 package uverbs
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -16,7 +17,7 @@ type Route struct {
 	Source netip.Addr
 }
 
-// RouteTo finds the RoCE device and address that the IP routing table uses for
+// RouteTo finds the RoCE device, or else the iWARP one, and address that the IP routing table uses for
 // a peer. It sends nothing.
 func RouteTo(peer netip.Addr) (Route, error) { return Host{}.RouteTo(peer) }
 
@@ -39,12 +40,20 @@ func (h Host) findRoute(peer netip.Addr) (Route, error) {
 		return Route{}, explainf(ErrUnreachable, err, "the routing table has no route to it")
 	}
 	var skipped []error
+	var iwarp Route
 	for _, node := range nodes {
 		gids, err := h.gidsOf(node)
-		if i := slices.IndexFunc(gids, func(g GID) bool { return g.Addr == source }); i >= 0 {
+		switch i := slices.IndexFunc(gids, func(g GID) bool { return g.Addr == source }); {
+		case i < 0:
+			skipped = append(skipped, err)
+		case gids[i].Type == GIDIWARP:
+			iwarp = cmp.Or(iwarp, Route{node.Name, gids[i].Port, source})
+		default:
 			return Route{node.Name, gids[i].Port, source}, nil
 		}
-		skipped = append(skipped, err)
+	}
+	if iwarp != (Route{}) {
+		return iwarp, nil
 	}
 	cause := faultf(ErrNoDevice, "the route leaves from %s, and no usable RDMA device has that address", source)
 	return Route{}, errors.Join(cause, errors.Join(skipped...))

@@ -97,7 +97,7 @@ func (srq *SRQ) Number() uint32 { return srq.handle.Number() }
 // SRQAttr is the state of an SRQ.
 type SRQAttr struct {
 	Depth, MaxSGE int
-	Limit         int // zero once its event has come
+	Limit         int // zero once its event has come, except on siw
 }
 
 // Query returns the SRQ's sizes and its limit. It replaces ibv_query_srq.

@@ -34,6 +34,7 @@ type steps struct {
 	paused               driver.QPMask // what can change in SQD
 	cannotPause          bool
 	endsAtRTR            bool
+	byCM                 bool // The connection manager takes it from INIT to RTS, and there is no way back.
 }
 
 const (
@@ -103,8 +104,20 @@ var (
 		toRTR:     step{needs: maskRNRDelay | driver.MaskPath | driver.MaskMTU},
 		endsAtRTR: true,
 	}
+	iwarpSteps = steps{
+		toInit: step{needs: driver.MaskPort | maskAccess},
+		toRTS:  step{needs: driver.MaskPath | driver.MaskMaxReads},
+		byCM:   true,
+	}
 	rawSteps = steps{toInit: step{needs: driver.MaskPort}}
 )
+
+func (qp *QP) steps() *steps {
+	if qp.object.dev.attr.IWARP {
+		return &iwarpSteps
+	}
+	return transports[qp.config.Type].steps
+}
 
 // between returns the step from one state to another, if there is one.
 func (s *steps) between(from, to QPState) (step, bool) {
@@ -112,6 +125,10 @@ func (s *steps) between(from, to QPState) (step, bool) {
 	switch m := (move{from, to}); {
 	case m == move{StateReset, StateInit}:
 		return s.toInit, true
+	case s.byCM && m == move{StateInit, StateRTS}:
+		return s.toRTS, true
+	case s.byCM:
+		return step{}, to == StateError
 	case m == move{StateInit, StateRTR}:
 		return s.toRTR, true
 	case s.endsAtRTR:
@@ -140,9 +157,13 @@ var maskNames = map[driver.QPMask]string{
 	driver.MaskSendPSN: "SendPSN", driver.MaskMaxInboundReads: "MaxInboundReads", driver.MaskDestQP: "PeerQP",
 }
 
-// checkTransition names what the kernel would only answer EINVAL to.
-func checkTransition(kind QPType, from, to QPState, given driver.QPMask) error {
-	step, ok := transports[kind].steps.between(from, to)
+// check names what the kernel would only answer EINVAL to.
+func (s *steps) check(kind QPType, from, to QPState, given driver.QPMask) error {
+	step, ok := s.between(from, to)
+	if !ok && s.byCM {
+		return faultf(ErrNotSupported, "on iWARP a QP cannot go from %s to %s; it serves one connection, which "+
+			"package rdmacm makes", from, to)
+	}
 	if !ok {
 		return faultf(ErrState, "a QP of type %s cannot go from %s to %s", kind, from, to)
 	}

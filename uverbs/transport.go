@@ -36,7 +36,7 @@ func (s opSet) has(op driver.Op) bool { return s>>(op&31)&1 != 0 }
 
 // opFeatures says which feature each operation needs.
 var opFeatures = map[Op]Features{
-	OpWrite: FeatureWrite, OpWriteImm: FeatureWrite, OpRead: FeatureRead,
+	OpSendImm: FeatureImmediate, OpWrite: FeatureWrite, OpWriteImm: FeatureWrite | FeatureImmediate, OpRead: FeatureRead,
 	OpFetchAdd: FeatureAtomics, OpCompareSwap: FeatureAtomics, OpAtomicWrite: FeatureAtomicWrite, OpFlush: FeatureFlush,
 	OpBind: FeatureWindows, OpInvalidate: FeatureWindows, OpSendInvalidate: FeatureWindows, OpSendTSO: FeatureTSO,
 }

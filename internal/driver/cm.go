@@ -43,6 +43,8 @@ type CMSpec struct {
 
 	// DualStack and IPv6Only say whether the IPv6 wildcard takes IPv4 too.
 	DualStack, IPv6Only bool
+	// SplitFamilies has a listener with IPv6Only take IPv4 as well, in the way that works on iWARP.
+	SplitFamilies bool
 
 	// FailedOver is called, in a goroutine of its own, when a listener has followed its address to another link.
 	FailedOver func(local netip.AddrPort)
@@ -106,6 +108,10 @@ type CMParams struct {
 	ReadsIn, ReadsOut   uint8
 	Retries, RNRRetries uint8 // for the receiver's queue pair
 	SRQ                 bool
+
+	// IWARP has the kernel open or take a TCP connection, and move the queue pair to RTS. Both sides then get
+	// [CMEstablished], and Connect itself fails if TCP does.
+	IWARP bool
 }
 
 // A CMEventType says what happened to a CM identifier.

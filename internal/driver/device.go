@@ -125,6 +125,14 @@ type Info struct {
 	// RefusesPostsInError says that the device is not known to flush what is posted after a QP has failed.
 	RefusesPostsInError bool
 
+	// IWARP says that the transport is iWARP. The connection manager then moves a QP from INIT to RTS in the kernel,
+	// and [QP.Modify] only hears of that. The GID table has one entry for each port, which starts with a MAC address.
+	IWARP bool
+
+	// FixedAddress says that a memory region's IOVA is always its virtual address. Such a device draws its keys at
+	// random, so that an old one opens no later region.
+	FixedAddress bool
+
 	// PinnedRings says that rings count toward the memlock limit.
 	PinnedRings bool
 }

@@ -37,4 +37,5 @@ const (
 	FeatureFlowSteering
 	FeatureScatterToCQE
 	FeatureUnsolicitedWrites
+	FeatureImmediate
 )

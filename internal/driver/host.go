@@ -89,6 +89,7 @@ type Node struct {
 	Err      error  // why the device cannot be opened
 	Location Location
 	NoCM     bool // The connection manager does not serve the device.
+	IWARP    bool // Its driver can speak iWARP.
 
 	// The rest describes a device of the kernel.
 	Path   string // of the device file

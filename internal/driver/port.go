@@ -45,6 +45,7 @@ const (
 	GIDInfiniBand GIDType = iota
 	GIDRoCEv1
 	GIDRoCEv2
+	GIDIWARP // The kernel has no such type. Package uverbs makes these entries.
 )
 
 // A GIDEntry is an entry of a port's address table.

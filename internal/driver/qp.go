@@ -61,6 +61,9 @@ type QP interface {
 	// Modify sends a transition that uverbs has checked. Calls do not
 	// overlap, and those to ERR, or to RTR on a raw packet QP, run under the
 	// lock of the RecvQueue. It may block while it resolves a neighbour.
+	//
+	// On iWARP, a move to RTS lowers MaxReads to what the handshake has agreed on,
+	// and fails with ENOTCONN if there was none.
 	Modify(*QPAttr) error
 
 	// Query reads the attributes in mask.

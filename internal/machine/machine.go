@@ -23,7 +23,7 @@ func (host) Nodes() ([]driver.Node, error) {
 	nodes, err := kernel.Current().Nodes()
 	for i, n := range nodes {
 		row := providers.ByID(n.Driver)
-		nodes[i].Provider, nodes[i].NoCM = row.Name, row.NoCM
+		nodes[i].Provider, nodes[i].NoCM, nodes[i].IWARP = row.Name, row.NoCM, row.IWARP
 		nodes[i].Err = cmp.Or(n.Err, providers.Check(n))
 	}
 	return nodes, err

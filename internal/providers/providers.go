@@ -13,6 +13,7 @@ import (
 	"github.com/goverbs/goverbs/providers/efa"
 	"github.com/goverbs/goverbs/providers/mlx5"
 	"github.com/goverbs/goverbs/providers/rxe"
+	"github.com/goverbs/goverbs/providers/siw"
 )
 
 // A Row ties a kernel driver to its provider.
@@ -23,6 +24,7 @@ type Row struct {
 	ABIs     []int  // the versions of the driver's interface that the provider speaks
 	Software bool   // Its devices are made on a network interface, with `goverbs link add`.
 	NoCM     bool   // The connection manager does not serve its devices.
+	IWARP    bool   // Some or all of its devices speak iWARP.
 	Provider driver.Provider
 }
 
@@ -30,6 +32,8 @@ type Row struct {
 var Table = []Row{
 	{Name: "rxe", ID: driver.ID(abi.DriverRxe), Module: "rdma_rxe", ABIs: []int{1, 2}, Software: true,
 		Provider: rxe.Provider()},
+	{Name: "siw", ID: driver.ID(abi.DriverSiw), Module: "siw", ABIs: []int{1}, Software: true, IWARP: true,
+		Provider: siw.Provider()},
 	{Name: "mlx5", ID: driver.ID(abi.DriverMlx5), Module: "mlx5_ib", ABIs: []int{1}, Provider: mlx5.Provider()},
 	{Name: "efa", ID: driver.ID(abi.DriverEFA), Module: "efa", ABIs: []int{1}, NoCM: true, Provider: efa.Provider()},
 }

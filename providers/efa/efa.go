@@ -81,7 +81,7 @@ func (d *device) narrow(info *driver.Info, mtu int) {
 	info.MaxRDMASize = int(min(d.limits.MaxRDMASize, math.MaxInt32))
 	info.RefusesPostsInError = true // libefa refuses them, so no program has shown what a device does with them.
 	info.PinnedRings = false        // The kernel allocates them.
-	info.Features = driver.FeatureUD | driver.FeatureSRD
+	info.Features = driver.FeatureUD | driver.FeatureSRD | driver.FeatureImmediate
 	if d.Kernel.CanRegisterDMABuf() {
 		info.Features |= driver.FeatureDMABuf
 	}

@@ -123,7 +123,7 @@ func (d *device) features(attr *kernel.DeviceAttr) driver.Features {
 		// one is missing, the command that needs it says so.
 		always = driver.FeatureRC | driver.FeatureUC | driver.FeatureUD | driver.FeatureDC |
 			driver.FeatureRead | driver.FeatureWrite |
-			driver.FeatureUnsignaled | driver.FeatureFence | driver.FeatureSolicited |
+			driver.FeatureUnsignaled | driver.FeatureFence | driver.FeatureSolicited | driver.FeatureImmediate |
 			driver.FeatureCQEvents | driver.FeatureCQResize | driver.FeatureReregister | driver.FeatureScatterToCQE
 		never = driver.FeatureSRQResize | driver.FeatureAtomicWrite | driver.FeatureFlush
 	)

@@ -22,7 +22,8 @@ type device struct {
 const (
 	// always is what every supported kernel has and does not report.
 	always = driver.FeatureRC | driver.FeatureUC | driver.FeatureUD | driver.FeatureRead | driver.FeatureWrite |
-		driver.FeatureUnsignaled | driver.FeatureFence | driver.FeatureSolicited | driver.FeatureCQEvents | driver.FeatureCQResize
+		driver.FeatureUnsignaled | driver.FeatureFence | driver.FeatureSolicited | driver.FeatureCQEvents |
+		driver.FeatureCQResize | driver.FeatureImmediate
 
 	// ifReported is what this provider does where the kernel reports it.
 	ifReported = driver.FeatureAtomics | driver.FeatureAtomicWrite | driver.FeatureFlush | driver.FeatureSRQ |

@@ -51,11 +51,12 @@ func TestHostName(t *testing.T) {
 
 func TestReadsAndWrites(t *testing.T) {
 	client, server := pair(t)
-	theirs, ours := server.Filled(1, 9000, uverbs.AccessRemoteRead|uverbs.AccessRemoteWrite), client.Alloc(9000, 0)
+	theirs, ours := server.Filled(1, 9000, uverbs.AccessRemoteRead|uverbs.AccessRemoteWrite), client.Sink(9000)
 	client.Do(func(b uverbs.Batch) { b.Read(1, theirs.Remote(), 0, ours.Local()) })
 	rig.Same(t, rig.Pattern(1, 9000), ours.Bytes())
 	copy(ours.Bytes(), rig.Pattern(2, 9000))
 	client.Do(func(b uverbs.Batch) { b.Write(2, theirs.Remote(), 0, ours.Local()) })
+	client.Ping() // On iWARP a write completes before it lands.
 	rig.Same(t, rig.Pattern(2, 9000), theirs.Bytes())
 }
 
@@ -94,7 +95,10 @@ func TestRejection(t *testing.T) {
 	require.ErrorAs(t, err, &rejection)
 	assert.Equal(t, rdmacm.RejectError{Reason: rdmacm.ReasonRefused, PrivateData: rig.Pattern(2, 148)}, *rejection)
 
-	// The same QP can try again.
+	// The same QP can try again, except on iWARP.
+	if guest.Kind() == guest.SIW {
+		client = resolve(t, l.Addr().String(), rdmacm.Config{})
+	}
 	client.conn = resolve(t, at(far().IPv4, 9), rdmacm.Config{}).conn
 	rig.Refused(t, rig.Await(t, client.connect(t, rdmacm.Params{})), syscall.ECONNREFUSED, "nothing listens")
 	client.conn = resolve(t, l.Addr().String(), rdmacm.Config{}).conn
@@ -168,15 +172,20 @@ func TestBadArguments(t *testing.T) {
 	client := resolve(t, l.Addr().String(), rdmacm.Config{})
 	connect := func(qp *uverbs.QP, params rdmacm.Params) error { return client.conn.Connect(ctx, qp, params) }
 	rig.Refused(t, connect(nil, rdmacm.Params{}), uverbs.ErrInvalid, "nil")
-	rig.Refused(t, connect(client.Host.End(uverbs.QPConfig{Type: uverbs.UD}).QP, rdmacm.Params{}), uverbs.ErrInvalid,
-		"type UD")
-	rig.Refused(t, connect(client.QP, rdmacm.Params{Retries: uverbs.Set(8)}), uverbs.ErrInvalid, "Retries is 8")
-	rig.Refused(t, connect(client.QP, rdmacm.Params{RNRDelay: uverbs.Set(time.Second)}), uverbs.ErrInvalid,
-		"RNRDelay is 1s")
+	if guest.Kind() == guest.SIW {
+		rig.Refused(t, connect(client.QP, rdmacm.Params{Retries: uverbs.Set(1)}), uverbs.ErrNotSupported, "iWARP")
+	} else {
+		rig.Refused(t, connect(client.Host.End(uverbs.QPConfig{Type: uverbs.UD}).QP, rdmacm.Params{}),
+			uverbs.ErrInvalid, "type UD")
+		rig.Refused(t, connect(client.QP, rdmacm.Params{Retries: uverbs.Set(8)}), uverbs.ErrInvalid, "Retries is 8")
+		rig.Refused(t, connect(client.QP, rdmacm.Params{RNRDelay: uverbs.Set(time.Second)}), uverbs.ErrInvalid,
+			"RNRDelay is 1s")
+	}
 	rig.Refused(t, client.conn.Disconnect(ctx), uverbs.ErrState, "not connected")
-	if guest.Kind() == guest.RXE {
+	if guest.OnVeth() {
 		elsewhere := endOn(t, rdmacm.Route{Device: guest.B.Device}, uverbs.QPConfig{})
-		rig.Refused(t, connect(elsewhere.QP, rdmacm.Params{}), uverbs.ErrInvalid, "on rxe1", "through rxe0")
+		rig.Refused(t, connect(elsewhere.QP, rdmacm.Params{}), uverbs.ErrInvalid, "on "+guest.B.Device,
+			"through "+guest.A.Device)
 	}
 
 	join(t, l, client, rdmacm.Params{})

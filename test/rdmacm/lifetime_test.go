@@ -86,9 +86,14 @@ func TestPeerThatLeavesDoesNotBreakTheListener(t *testing.T) {
 	require.Error(t, rig.Await(t, connecting))
 
 	// The answer depends on whether the withdrawal has arrived.
-	_, err := req.Accept(rig.Context(t), endOn(t, req.Route(), uverbs.QPConfig{}).QP, rdmacm.Params{})
-	require.Error(t, err)
-	require.Regexp(t, "withdrawn|rejected", err.Error())
+	conn, err := req.Accept(rig.Context(t), endOn(t, req.Route(), uverbs.QPConfig{}).QP, rdmacm.Params{})
+	if guest.Kind() == guest.SIW && err == nil { // iWARP has none. The connection is made, and ends at once.
+		rig.Await(t, conn.Done())
+		require.NoError(t, conn.Close())
+	} else {
+		require.Error(t, err)
+		require.Regexp(t, "withdrawn|rejected", err.Error())
+	}
 	join(t, l, resolve(t, l.Addr().String(), rdmacm.Config{}), rdmacm.Params{})
 }
 
@@ -175,8 +180,8 @@ func TestCredentialsChangeDuringHandshakes(t *testing.T) {
 }
 
 func TestDeviceRemoval(t *testing.T) {
-	require.Equal(t, guest.RXE, guest.Kind(), "only an rxe link can be deleted: skip this test by name")
-	guest.CheckLeaks(t, "rxe1 ") // the new device's own objects
+	require.True(t, guest.OnVeth(), "only a software link can be deleted: skip this test by name")
+	guest.CheckLeaks(t, guest.B.Device+" ") // the new device's own objects
 	ctx := rig.Context(t)
 	bound, wildcard := listen(t, at(guest.B.IPv4, 0), rdmacm.Config{}), listen(t, ":0", rdmacm.Config{})
 	client := resolve(t, bound.Addr().String(), rdmacm.Config{})
@@ -196,6 +201,6 @@ func TestDeviceRemoval(t *testing.T) {
 	deletion.Wait()
 	require.ErrorIs(t, unanswered.Reject(nil), uverbs.ErrDeviceLost)
 
-	guest.Run(t, "rdma", "link", "add", guest.B.Device, "type", "rxe", "netdev", guest.B.Link)
+	guest.Run(t, "rdma", "link", "add", guest.B.Device, "type", string(guest.Kind()), "netdev", guest.B.Link)
 	join(t, wildcard, resolve(t, at(guest.B.IPv4, wildcard.Addr().Port()), rdmacm.Config{}), rdmacm.Params{})
 }

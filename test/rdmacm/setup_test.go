@@ -16,7 +16,7 @@ import (
 
 // far is where servers listen: across the veth pair, or on the card's one port.
 func far() guest.End {
-	if guest.Kind() == guest.RXE {
+	if guest.OnVeth() {
 		return guest.B
 	}
 	return guest.A

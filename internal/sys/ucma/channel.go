@@ -4,7 +4,7 @@
 // credentials object that opened the device, and after any set*id call each
 // thread has its own. So one locked thread opens the device and writes every
 // command, and it moves all IDs to a new file when its credentials change. The
-// thread and the file exist for as long as there is an ID.
+// thread and the file exist for as long as there is an ID. dial.go has the one exception.
 package ucma
 
 import (
@@ -103,12 +103,10 @@ func (c *channel) move() error {
 // credentials are an error. An ID whose device has gone cannot move.
 func (c *channel) adopt(id *ID) error {
 	for _, old := range c.retired {
-		if id.orphan {
+		if id.orphan || id.lent {
 			break
 		}
-		request := abi.CMMigrateID{Response: c.scratch.replyAddress(), ID: id.handle, FD: uint32(old.fd)}
-		err := c.write(abi.CMCmdMigrateID, bytesOf(&request), bytesOf(new(abi.CMMigrateResp)))
-		switch {
+		switch err := c.migrate(id, old); {
 		case err == nil:
 			return nil
 		case errors.Is(err, syscall.EACCES):
@@ -121,11 +119,19 @@ func (c *channel) adopt(id *ID) error {
 	return nil
 }
 
+func (c *channel) migrate(id *ID, from *file) error {
+	request := abi.CMMigrateID{Response: c.scratch.replyAddress(), ID: id.handle, FD: uint32(from.fd)}
+	return c.write(abi.CMCmdMigrateID, bytesOf(&request), bytesOf(new(abi.CMMigrateResp)))
+}
+
 // abandon ends every ID, when no command can reach them any more.
 func (c *channel) abandon(cause error) {
 	for _, id := range c.ids {
 		id.orphan = true
 		id.end(fmt.Errorf("connection manager lost: %w", cause))
+		if !id.lent {
+			c.answered(id)
+		}
 	}
 	c.closeRetired()
 }

@@ -30,7 +30,11 @@ func (c *channel) bind(id *ID, addr netip.AddrPort) error {
 }
 
 func (id *ID) Listen(ctx context.Context) error {
-	return id.command(ctx, func(c *channel) error { return c.listen(id) })
+	err := id.command(ctx, func(c *channel) error { return c.listen(id) })
+	if err != nil || !id.spec.SplitFamilies {
+		return err
+	}
+	return id.command(ctx, func(c *channel) error { return c.addTwin(id) })
 }
 
 // listen asks for the kernel's longest backlog, with a zero. The ID's queue is the limit.
@@ -95,6 +99,9 @@ func (id *ID) QPAttr(ctx context.Context, state driver.QPState) (driver.QPAttr, 
 }
 
 func (id *ID) Connect(ctx context.Context, p driver.CMParams) error {
+	if p.IWARP {
+		return id.dial(ctx, p)
+	}
 	return id.command(ctx, func(c *channel) error {
 		id.handshaking = true
 		return c.write(abi.CMCmdConnect, bytesOf(&abi.CMConnect{ID: id.handle, ConnParam: encodeParams(p)}), nil)
@@ -106,7 +113,9 @@ func (id *ID) Accept(ctx context.Context, p driver.CMParams) error {
 	return id.command(ctx, func(c *channel) error {
 		id.handshaking = true
 		request := abi.CMAccept{ID: id.handle, UID: id.cookie, ConnParam: encodeParams(p)}
-		return c.write(abi.CMCmdAccept, bytesOf(&request), nil)
+		err := c.write(abi.CMCmdAccept, bytesOf(&request), nil)
+		id.unanswered = p.IWARP && err == nil
+		return err
 	})
 }
 

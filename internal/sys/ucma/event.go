@@ -76,7 +76,15 @@ func (c *channel) dispatch(raw *abi.CMEventResp) error {
 	default:
 		id.deliver(e)
 	}
+	if id.unanswered && answers(raw) {
+		c.answered(id)
+	}
 	return nil
+}
+
+// answers reports whether an event ends a handshake on iWARP.
+func answers(raw *abi.CMEventResp) bool {
+	return abi.CMEventType(raw.Event) != abi.CMEventAddrChange
 }
 
 func (id *ID) deliver(e driver.CMEvent) {

@@ -3,9 +3,13 @@
 package ucma
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"sync/atomic"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -68,6 +72,26 @@ func (f *file) write(command []byte) error {
 	for {
 		if err := f.device.Write(f.fd, command); !errors.Is(err, unix.EINTR) {
 			return err
+		}
+	}
+}
+
+// writeUntil is write for a command that blocks, on a locked thread. The kernel starts a command anew after a signal,
+// and reads it again, so the end of ctx first spoils its opcode.
+func (f *file) writeUntil(ctx context.Context, command []byte, opcode *uint32) error {
+	tid := unix.Gettid()
+	defer context.AfterFunc(ctx, func() {
+		atomic.StoreUint32(opcode, math.MaxUint32)
+		_ = unix.Tgkill(unix.Getpid(), tid, unix.SIGURG) // Go uses that signal itself, and ignores a spare one.
+	})()
+	for {
+		// unix.Write would show the race detector a read of the opcode.
+		_, _, errno := unix.Syscall(unix.SYS_WRITE, uintptr(f.fd), uintptr(unsafe.Pointer(&command[0])),
+			uintptr(len(command)))
+		if errno == 0 {
+			return nil
+		} else if errno != unix.EINTR {
+			return errno
 		}
 	}
 }

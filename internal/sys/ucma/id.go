@@ -36,7 +36,11 @@ type ID struct {
 	orphan      bool           // the kernel no longer knows the handle
 	bound       netip.AddrPort // as it was asked for
 	listening   bool
+	twin        *ID // See twin.go.
 	handshaking bool
+	lent        bool // It is in another file; see dial.go.
+	unanswered  bool // Destroying it would wait for the peer.
+	closed      bool
 }
 
 func newID(spec driver.CMSpec, name Namer) *ID {
@@ -136,8 +140,14 @@ func (id *ID) Close(ctx context.Context) error {
 
 // close also refuses the requests that a listener holds.
 func (c *channel) close(id *ID) error {
+	if id.closed = true; id.unanswered {
+		return nil
+	}
 	err := c.withCredentials(func() error { return c.release(id) })
 	delete(c.ids, id.cookie)
+	if id.twin != nil {
+		err = errors.Join(err, c.close(id.twin))
+	}
 	for e, empty := id.events.Read(); empty == nil; e, empty = id.events.Read() {
 		if request, ok := e.Request.(*ID); ok {
 			err = errors.Join(err, c.close(request))

@@ -104,6 +104,8 @@ func serve(wake <-chan struct{}) {
 			default:
 			}
 		case len(c.ids) == 0 && mayEnd():
+			c.retire() // An event may have ended the last ID.
+			c.closeRetired()
 			return
 		default:
 			select {

@@ -15,7 +15,7 @@ func allocationTests() []test {
 	return append(over(everyType, on(0, "Messages", allocationMessages).given(allocationFree)),
 		on(uverbs.FeatureRead|uverbs.FeatureWrite, "RDMA", allocationRDMA).given(allocationFree),
 		on(uverbs.FeatureAtomics|uverbs.FeatureSRQ, "AtomicsAndSRQ", allocationAtomics).given(allocationFree),
-		on(0, "FullQueue", allocationFullQueue),
+		on(0, "FullQueue", allocationFullQueue).given(acknowledged),
 	)
 }
 
@@ -68,9 +68,9 @@ func allocationMessages(e *env) {
 		b := x.Begin()
 		defer b.Abort()
 		b.Send(1, 0, from.Local())
-		b.SendImm(2, 7, 0, from.Section(0, 8), from.Section(8, 8))
+		sendTagged(e, b, 2, 7, from.Section(0, 8), from.Section(8, 8))
 		b.SendInline(3, 0, data[:])
-		b.SendImmInline(4, 7, 0, data[:8], data[8:])
+		sendTaggedInline(e, b, 4, 7, data[:8], data[8:])
 		m.note(b.Commit())
 		m.wait(x.SendCQ, 4)
 		m.wait(y.RecvCQ, 4)
@@ -80,12 +80,16 @@ func allocationMessages(e *env) {
 
 func allocationRDMA(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
-	here, there, m := x.Alloc(64, 0), y.Alloc(64, remoteAccess), newMeter(e)
+	here, there, m := x.Sink(64), y.Alloc(64, remoteAccess), newMeter(e)
 	m.requireNone(func() {
 		m.note(y.QP.PostRecv(1))
 		b := x.Begin()
 		b.Write(1, there.Remote().Section(8, 8), 0, here.Section(0, 8))
-		b.WriteImm(2, there.Remote(), 7, 0, here.Local())
+		if e.has(uverbs.FeatureImmediate) {
+			b.WriteImm(2, there.Remote(), 7, 0, here.Local())
+		} else {
+			b.Send(2, 0)
+		}
 		b.Read(3, there.Remote(), 0, here.Local())
 		m.note(b.Commit())
 		m.wait(x.SendCQ, 3)

@@ -115,6 +115,9 @@ func closeUnderBatch(e *env, closeIt func(*rig.End) error) {
 		b.SendInline(4, 0, []byte("after"))
 	}
 	rig.Refused(e, b.Commit(), uverbs.ErrClosed, x.QP.String())
+	if e.does(overTCP) {
+		y.Failed(1, uverbs.OpRecv, uverbs.StatusFlushed)
+	}
 	rig.Quiet(e, y.RecvCQ)
 }
 
@@ -130,7 +133,7 @@ func batchManyGoroutines(e *env) {
 				assert.NoError(e, x.Try(func(b uverbs.Batch) {
 					for _, id := range rig.Count(uint64((g*batches+i)*each), each) {
 						assert.NoError(e, y.QP.PostRecv(id))
-						b.SendImm(id, uint32(id), 0)
+						sendTagged(e, b, id, uint32(id))
 					}
 				}))
 			}
@@ -139,8 +142,7 @@ func batchManyGoroutines(e *env) {
 	posters.Wait()
 	sent, arrived := rig.Succeeded(e, x.SendCQ, total), make([]uint64, total)
 	for i, c := range rig.Succeeded(e, y.RecvCQ, total) {
-		imm, _ := c.Imm()
-		arrived[i] = uint64(imm)
+		arrived[i] = uint64(tagOf(&c))
 	}
 	require.ElementsMatch(e, rig.Count(0, total), arrived)
 	requireIDs(e, arrived, sent)
@@ -161,8 +163,12 @@ func batchBadLocal(e *env) {
 		func(l uverbs.Local) error { return x.QP.PostRecv(1, mr.Local(), l) },
 		func(l uverbs.Local) error { return x.QP.PostRecvs([]uverbs.Recv{{Buf: mr.Local()}, {Buf: l}}) },
 	}
-	for _, post := range fillers {
-		rig.Refused(e, post(x.Filled(1, 8, 0).Local()), uverbs.ErrInvalid, "AccessLocalWrite")
+	for i, post := range fillers {
+		needed := uverbs.AccessLocalWrite
+		if i == 0 {
+			needed = x.SinkAccess()
+		}
+		rig.Refused(e, post(x.Filled(1, 8, 0).Local()), uverbs.ErrInvalid, "Access"+needed.String())
 	}
 	bad := map[error][]uverbs.Local{
 		uverbs.ErrOutOfRange: {
@@ -175,7 +181,9 @@ func batchBadLocal(e *env) {
 	}
 	for _, post := range append(fillers,
 		func(l uverbs.Local) error { return x.Try(func(b uverbs.Batch) { b.Send(1, 0, l) }) },
-		func(l uverbs.Local) error { return x.Try(func(b uverbs.Batch) { b.SendImm(1, 2, 0, mr.Local(), l) }) },
+		func(l uverbs.Local) error {
+			return x.Try(func(b uverbs.Batch) { sendTagged(e, b, 1, 2, mr.Local(), l) })
+		},
 		func(l uverbs.Local) error { return x.Try(func(b uverbs.Batch) { b.Write(1, remote, 0, l) }) },
 	) {
 		for kind, sections := range bad {
@@ -190,7 +198,7 @@ func batchBadLocal(e *env) {
 
 func batchBadRemote(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
-	here, there := x.Filled(1, 8, uverbs.AccessLocalWrite), y.Alloc(64, remoteAccess)
+	here, there := x.Filled(1, 8, x.SinkAccess()), y.Alloc(64, remoteAccess)
 	whole := there.Remote()
 	for _, remote := range []uverbs.Remote{
 		{}, whole.Section(0, 7), whole.Section(57, 8), whole.Section(-1, 8), whole.Section(8, -8),
@@ -198,12 +206,15 @@ func batchBadRemote(e *env) {
 		whole.Section(0, 65).Section(0, 8), there.Section(60, 8).Remote(),
 		uverbs.NewRemote(math.MaxUint64-3, 8, whole.Key()), uverbs.NewRemote(whole.Addr(), -1, whole.Key()),
 	} {
-		for _, post := range []func(uverbs.Batch){
+		posts := []func(uverbs.Batch){
 			func(b uverbs.Batch) { b.Write(1, remote, 0, here.Local()) },
-			func(b uverbs.Batch) { b.WriteImm(1, remote, 2, 0, here.Local()) },
 			func(b uverbs.Batch) { b.Read(1, remote, 0, here.Local()) },
 			func(b uverbs.Batch) { b.WriteInline(1, remote, 0, here.Bytes()) },
-		} {
+		}
+		if e.has(uverbs.FeatureImmediate) {
+			posts = append(posts, func(b uverbs.Batch) { b.WriteImm(1, remote, 2, 0, here.Local()) })
+		}
+		for _, post := range posts {
 			rig.Refused(e, x.Try(post), uverbs.ErrOutOfRange, "remote section")
 		}
 	}

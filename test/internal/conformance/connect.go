@@ -12,15 +12,18 @@ import (
 
 func connectTests() []test {
 	const rc = uverbs.FeatureRC
-	return slices.Concat(over(everyType, on(0, "States", connectStates)),
+	tests := slices.Concat(over(everyType, on(0, "States", connectStates)),
 		over(connected, on(0, "SmallerMTU", connectMTU)), []test{
 			on(rc, "Defaults", connectDefaults),
 			on(rc, "Options", connectOptions),
 			on(rc, "ByHand", connectByHand),
 			on(rc, "Established", connectEstablished).given(establishedEvent),
 			on(rc, "Refused", connectRefused),
-			on(rc, "NoReads", connectNoReads),
 		})
+	for i := range tests {
+		tests[i] = tests[i].given(endpoints)
+	}
+	return append(tests, on(rc, "NoReads", connectNoReads))
 }
 
 // A new QP takes receives, and says what it needs before it sends.
@@ -181,8 +184,8 @@ func connectRefused(e *env) {
 
 // A read that could never start is refused, not left to stall.
 func connectNoReads(e *env) {
-	x, y := e.link(uverbs.QPConfig{}, uverbs.QPConfig{MaxInboundReads: uverbs.Set(0)}, uverbs.ConnectOptions{})
-	there, here := y.Alloc(8, remoteAccess), x.Alloc(8, 0)
+	y, x := e.link(uverbs.QPConfig{MaxInboundReads: uverbs.Set(0)}, uverbs.QPConfig{}, uverbs.ConnectOptions{})
+	there, here := y.Alloc(8, remoteAccess), x.Sink(8)
 	rig.Refused(e, x.Try(func(b uverbs.Batch) { b.Read(1, there.Remote(), 0, here.Local()) }), uverbs.ErrInvalid,
 		"MaxReads 0")
 	x.Ping()

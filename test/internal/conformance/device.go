@@ -15,7 +15,8 @@ import (
 func deviceTests() []test {
 	return []test{
 		on(0, "List", deviceList), on(0, "Attributes", deviceAttributes), on(0, "Ports", devicePorts),
-		on(0, "GIDs", deviceGIDs), on(0, "Notify", deviceNotify), on(0, "MarkLost", deviceMarkLost),
+		on(0, "GIDs", deviceGIDs).given(endpoints),
+		on(0, "Notify", deviceNotify), on(0, "MarkLost", deviceMarkLost),
 	}
 }
 
@@ -38,13 +39,14 @@ func deviceList(e *env) {
 // A limit is zero exactly where its feature is lacking.
 func deviceAttributes(e *env) {
 	a := e.a.Dev.Attributes()
-	for i, limit := range []int{a.Ports, a.MaxPDs, a.MaxMRs, a.MaxCQs, a.MaxQPs, a.MaxAHs, a.MaxCQDepth, a.MaxQPDepth,
+	for i, limit := range []int{a.Ports, a.MaxPDs, a.MaxMRs, a.MaxCQs, a.MaxQPs, a.MaxCQDepth, a.MaxQPDepth,
 		a.MaxSGE, a.MaxInline} {
 		require.Positive(e, limit, "limit %d of %+v", i, a)
 	}
 	require.GreaterOrEqual(e, a.MaxMRSize, uint64(largestRDMA))
 	for feature, limits := range map[uverbs.Features][]int{
 		uverbs.FeatureRC:           {a.MaxReads, a.MaxInboundReads},
+		uverbs.FeatureUD:           {a.MaxAHs},
 		uverbs.FeatureRead:         {a.MaxReadSGE},
 		uverbs.FeatureSRQ:          {a.MaxSRQs, a.MaxSRQDepth, a.MaxSRQSGE},
 		uverbs.FeatureWindows:      {a.MaxMWs},
@@ -70,7 +72,7 @@ func devicePorts(e *env) {
 	require.Equal(e, p.LinkLayer == uverbs.LinkInfiniBand, p.LID != 0)
 	keys := rig.Must(dev.PKeys(p.Number))(e)
 	require.Len(e, keys, p.PKeyTableSize)
-	require.NotZero(e, keys[0]&partition)
+	require.True(e, e.does(overTCP) || keys[0]&partition != 0)
 	for _, number := range []int{-1, 0, dev.Attributes().Ports + 1, 256 + p.Number} {
 		rig.Refused(e, rig.Err(dev.Port(number)), uverbs.ErrInvalid, "Port")
 		rig.Refused(e, rig.Err(dev.PKeys(number)), uverbs.ErrInvalid, "Port")

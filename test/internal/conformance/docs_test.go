@@ -31,6 +31,7 @@ func row(title string, needs abilities) string {
 		{"rxe", uverbs.LinkEthernet, kernel(release{6, 1}), false},
 		{"rxe", uverbs.LinkEthernet, kernel(release{6, 12}), false},
 		{"rxe", uverbs.LinkEthernet, kernel(release{7, 3}), false},
+		{"siw", uverbs.LinkEthernet, kernel(release{6, 12}), false},
 		{"mlx5", uverbs.LinkInfiniBand, kernel(release{6, 12}), false},
 		{"mlx5", uverbs.LinkEthernet, kernel(release{6, 12}), false},
 		{"efa", uverbs.LinkOther, kernel(release{6, 12}), false},

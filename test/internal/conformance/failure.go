@@ -16,10 +16,10 @@ func failureTests() []test {
 		on(uverbs.FeatureRead|uverbs.FeatureWrite, "RemoteAccess", failureRemoteAccess).given(refusalArrives)), []test{
 		on(rc, "QPAccess", failureQPAccess).given(refusalArrives),
 		on(rc, "FirstErrorStandsApart", failureFirstError).given(refusalArrives),
-		on(rc, "ShortReceive", failureShortReceive),
-		on(rc, "BufferClosed", failureBufferClosed),
-		on(rc, "DeadPeer", failureDeadPeer),
-		on(rc, "NoReceive", failureNoReceive),
+		on(rc, "ShortReceive", failureShortReceive).given(acknowledged),
+		on(rc, "BufferClosed", failureBufferClosed).given(acknowledged),
+		on(rc, "DeadPeer", failureDeadPeer).given(acknowledged),
+		on(rc, "NoReceive", failureNoReceive).given(acknowledged),
 		on(rc, "PostAfterFailure", failurePostAfter).given(refusalArrives),
 		on(rc, "TargetIsTold", failureTargetIsTold).given(accessErrorEvent),
 		on(uverbs.FeatureUC, "UCDrops", failureUCDrops),
@@ -32,7 +32,11 @@ func requireWriteDenied(e *env, x *rig.End, remote uverbs.Remote, memory []byte)
 	e.Helper()
 	before, from := slices.Clone(memory), x.Filled(13, remote.Len(), 0)
 	x.Post(func(b uverbs.Batch) { b.Write(66, remote, 0, from.Local()) })
-	require.ErrorContains(e, x.Failed(66, uverbs.OpWrite, uverbs.StatusRemoteAccess).Err(), "remote key")
+	if e.does(overTCP) {
+		awaitEnd(e, x)
+	} else {
+		require.ErrorContains(e, x.Failed(66, uverbs.OpWrite, uverbs.StatusRemoteAccess).Err(), "remote key")
+	}
 	rig.Same(e, before, memory)
 }
 
@@ -167,7 +171,7 @@ func failurePostAfter(e *env) {
 func failureTargetIsTold(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	events, waiter := y.Events(), startWaiter(e, y.RecvCQ)
-	x.Post(func(b uverbs.Batch) { b.WriteInline(1, unusable, 0, []byte("x")) })
+	x.Post(func(b uverbs.Batch) { b.WriteInline(1, y.Alloc(8, 0).Remote(), 0, []byte("x")) })
 	require.Same(e, y.QP, rig.AwaitEvent(e, events, uverbs.EventQPAccessError).QP)
 	rig.Refused(e, rig.Await(e, waiter), uverbs.ErrQPFailed, y.QP.String())
 	rig.Quiet(e, y.RecvCQ)

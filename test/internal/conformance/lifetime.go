@@ -26,13 +26,14 @@ func lifetimeTests() []test {
 		on(0, "EachCloseReleases", lifetimeReleases).given(inKernel),
 		on(uverbs.FeatureWrite, "CloseUnderTraffic", lifetimeCloseUnderTraffic),
 		on(0, "TwoDevicesDoNotMix", lifetimeTwoDevices),
-		on(0, "ZeroValues", lifetimeZeroValues),
+		on(uverbs.FeatureUD, "ZeroValues", lifetimeZeroValues),
 	}
 }
 
 // A kit is one object of each kind that the device has, under a PD of its own.
 type kit struct {
 	*rig.End
+	own     uverbs.Endpoint
 	mr      *uverbs.MR
 	srq     *uverbs.SRQ
 	objects []io.Closer // dependants first
@@ -42,12 +43,19 @@ func newKit(e *env) *kit {
 	e.Helper()
 	h := e.a.WithNewPD()
 	k := &kit{End: h.End(uverbs.QPConfig{Type: e.kind}), mr: h.Alloc(64, 0)}
-	k.ConnectTo(k.End, uverbs.ConnectOptions{})
-	ah := k.Dest.AH
-	if ah == nil {
-		ah = k.DestOf(k.End).AH
+	k.objects = []io.Closer{k.QP, k.mr}
+	if e.does(endpoints) {
+		k.ConnectTo(k.End, uverbs.ConnectOptions{})
+		if k.own = k.Endpoint(); k.Dest.AH != nil {
+			k.objects = append(k.objects, k.Dest.AH)
+		} else {
+			k.objects = append(k.objects, k.DestOf(k.End).AH)
+		}
+	} else {
+		peer := h.End(uverbs.QPConfig{})
+		rig.Connect(k.End, peer, uverbs.ConnectOptions{})
+		k.objects = append(k.objects, k.Conn, peer.Conn, peer.QP, peer.SendCQ, peer.RecvCQ)
 	}
-	k.objects = []io.Closer{k.QP, k.mr, ah}
 	if e.has(uverbs.FeatureSRQ) {
 		k.srq = rig.Must(h.PD.CreateSRQ(uverbs.SRQConfig{}))(e)
 		k.objects = append(k.objects, k.srq)
@@ -70,7 +78,10 @@ func lifetimeDependants(e *env) {
 	k := newKit(e)
 	rig.Refused(e, k.SendCQ.Close(), uverbs.ErrBusy, k.SendCQ.String(), k.QP.String())
 	rig.Refused(e, k.RecvCQ.Close(), uverbs.ErrBusy, k.QP.String())
-	rig.Refused(e, k.PD.Close(), uverbs.ErrBusy, k.QP.String(), k.mr.String(), "AH")
+	rig.Refused(e, k.PD.Close(), uverbs.ErrBusy, k.QP.String(), k.mr.String())
+	if e.does(endpoints) {
+		rig.Refused(e, k.PD.Close(), uverbs.ErrBusy, "AH")
+	}
 	k.Ping()
 }
 
@@ -92,7 +103,7 @@ func lifetimeCloseTwice(e *env) {
 
 func lifetimeUseAfterClose(e *env, closeAll func(*kit) error) {
 	k := newKit(e)
-	ctx, cs, own := context.Background(), make([]uverbs.Completion, 1), k.Endpoint()
+	ctx, cs, own := context.Background(), make([]uverbs.Completion, 1), k.own
 	require.NoError(e, closeAll(k))
 	errs := []error{
 		k.Try(func(b uverbs.Batch) { b.Send(1, 0) }), k.QP.PostRecv(1), k.QP.PostRecvs(make([]uverbs.Recv, 1)),

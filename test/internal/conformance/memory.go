@@ -24,9 +24,9 @@ func memoryTests() []test {
 		on(rdma, "Callers", memoryCallers),
 		on(rdma, "OfAStack", memoryOfAStack),
 		on(rdma, "KeptFromTheCollector", memoryKept),
-		on(rdma, "IOVA", memoryIOVA),
+		on(rdma, "IOVA", memoryIOVA).given(anyIOVA),
 		on(rdma, "FreshIOVA", memoryFreshIOVA),
-		on(rdma, "FreshIOVARevokes", freshIOVARevokes).given(refusalArrives),
+		on(rdma, "FreshIOVARevokes", freshIOVARevokes).given(refusalArrives | anyIOVA),
 		on(rdma, "CacheRevokes", cacheRevokes).given(refusalArrives),
 		on(rdma, "PoolRevokesNothing", poolRevokesNothing),
 		on(rdma, "RelaxedOrdering", memoryRelaxed),
@@ -45,8 +45,9 @@ func memoryTests() []test {
 // exchange shows that remote is memory, by writing it and reading it through x.
 func exchange(e *env, x *rig.End, remote uverbs.Remote, memory []byte) {
 	e.Helper()
-	near := x.Filled(11, len(memory), uverbs.AccessLocalWrite)
+	near := x.Filled(11, len(memory), x.SinkAccess())
 	x.Do(func(b uverbs.Batch) { b.Write(1, remote, 0, near.Local()) })
+	settle(e, x)
 	rig.Same(e, near.Bytes(), memory)
 	copy(memory, rig.Pattern(12, len(memory)))
 	x.Do(func(b uverbs.Batch) { b.Read(2, remote, 0, near.Local()) })
@@ -120,6 +121,7 @@ func memoryOfAStack(e *env) {
 	mr, from := rig.Must(y.PD.Register(local[:], remoteAccess))(e), x.Filled(1, len(local), 0)
 	growStack(512)
 	x.Do(func(b uverbs.Batch) { b.Write(1, mr.Remote(), 0, from.Local()) })
+	settle(e, x)
 	require.True(e, local == [64]byte(from.Bytes()))
 }
 
@@ -137,7 +139,7 @@ func memoryKept(e *env) {
 	require.NotNil(e, dropped.Value())
 	require.Nil(e, freed.Value())
 	runtime.KeepAlive(closed)
-	to := x.Alloc(size, 0)
+	to := x.Sink(size)
 	x.Do(func(b uverbs.Batch) { b.Read(1, remote, 0, to.Local()) })
 	rig.Same(e, rig.Pattern(1, size), to.Bytes())
 }
@@ -204,12 +206,13 @@ func memoryReadOnly(e *env) {
 	for _, access := range []uverbs.Access{uverbs.AccessLocalWrite, uverbs.AccessRemoteWrite} {
 		rig.Refused(e, rig.Err(y.PD.Register(pages, access)), syscall.EFAULT, "writable", "read-only")
 	}
-	mr, to := rig.Must(y.PD.Register(pages, uverbs.AccessRemoteRead))(e), x.Alloc(len(pages), 0)
+	mr, to := rig.Must(y.PD.Register(pages, uverbs.AccessRemoteRead))(e), x.Sink(len(pages))
 	x.Do(func(b uverbs.Batch) { b.Read(1, mr.Remote(), 0, to.Local()) })
 	rig.Same(e, rig.Pattern(1, len(pages)), to.Bytes())
 
 	writeOnly := rig.Must(y.PD.Alloc(to.Len(), uverbs.AccessRemoteWrite))(e)
 	x.Do(func(b uverbs.Batch) { b.Write(2, writeOnly.Remote(), 0, to.Local()) })
+	settle(e, x)
 	rig.Same(e, to.Bytes(), writeOnly.Bytes())
 }
 
@@ -259,13 +262,16 @@ func memoryPool(e *env) {
 	require.Equal(e, []int{count, 0}, []int{pool.Cap(), pool.Available()})
 	x.Post(func(b uverbs.Batch) {
 		for i := range uint32(count) {
-			b.SendImmInline(0, i, 0, rig.Pattern(uint64(i), size))
+			sendTaggedInline(e, b, 0, i, rig.Pattern(uint64(i), size))
 		}
 	})
-	for _, c := range rig.Succeeded(e, y.RecvCQ, count) {
+	for i, c := range rig.Succeeded(e, y.RecvCQ, count) {
 		buf, out := pool.Lookup(c.ID())
 		require.True(e, out)
-		seed, _ := c.Imm()
+		seed, tagged := c.Imm()
+		if !tagged {
+			seed = uint32(i)
+		}
 		rig.Same(e, rig.Pattern(uint64(seed), size), buf.Bytes())
 		require.NoError(e, pool.Put(buf))
 		rig.Refused(e, pool.Put(buf), uverbs.ErrInvalid, "put back before")

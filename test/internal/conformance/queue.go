@@ -41,11 +41,11 @@ func queueWrapAround(e *env) {
 				want[uint32(id)] = data.Bytes()
 				switch random.IntN(3) {
 				case 0:
-					b.SendImmInline(id, uint32(id), 0, data.Bytes())
+					sendTaggedInline(e, b, id, uint32(id), data.Bytes())
 				case 1:
-					b.SendImm(id, uint32(id), 0, data.Section(0, 1), data.Section(1, data.Len()-1))
+					sendTagged(e, b, id, uint32(id), data.Section(0, 1), data.Section(1, data.Len()-1))
 				default:
-					b.SendImm(id, uint32(id), 0, data)
+					sendTagged(e, b, id, uint32(id), data)
 				}
 			}
 		})
@@ -53,7 +53,7 @@ func queueWrapAround(e *env) {
 		received := rig.Succeeded(e, y.RecvCQ, len(ids))
 		requireIDs(e, ids, received)
 		for _, c := range received {
-			imm, _ := c.Imm()
+			imm := tagOf(&c)
 			rig.Same(e, want[imm], c.Payload(inbox(c.ID()).Bytes()))
 			delete(want, imm)
 		}
@@ -118,6 +118,7 @@ func queueUnsignaled(e *env) {
 			x.Sent(uint64(i), uverbs.OpWrite)
 		}
 	}
+	settle(e, x)
 	rig.Same(e, from.Bytes(), to.Bytes())
 	x.Ping()
 }

@@ -18,7 +18,10 @@ import (
 )
 
 func randomTests() []test {
-	return []test{on(uverbs.FeatureRead|uverbs.FeatureWrite, "ManyGoroutines", randomManyGoroutines)}
+	return []test{
+		on(uverbs.FeatureRead|uverbs.FeatureWrite, "ManyGoroutines", randomManyGoroutines).given(endpoints | acknowledged),
+		on(uverbs.FeatureRC, "Order", randomOrder),
+	}
 }
 
 // pause lets other goroutines make the progress that the caller waits for.

@@ -14,7 +14,7 @@ func rdmaTests() []test {
 	return slices.Concat(
 		over(writers,
 			on(write, "Write", writeSizes),
-			on(write, "WriteImm", writeImmediate),
+			on(write|uverbs.FeatureImmediate, "WriteImm", writeImmediate),
 			on(write, "WriteEmpty", writeEmpty),
 		),
 		over(connected, on(write, "WriteInline", writeInline), on(write, "WriteGather", writeGather)),
@@ -31,10 +31,10 @@ func rdmaTests() []test {
 const largestRDMA = 256 << 10
 
 // settle returns once the writes that x has completed are in the peer's memory.
-// On UC a completion says only that they have left.
+// On UC and iWARP a completion says only that they have left.
 func settle(e *env, x *rig.End) {
 	e.Helper()
-	if e.kind == uverbs.UC {
+	if e.kind == uverbs.UC || !e.does(acknowledged) {
 		x.Ping()
 	}
 }
@@ -74,6 +74,10 @@ func writeImmediate(e *env) {
 func writeEmpty(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	x.Do(func(b uverbs.Batch) { b.Write(1, uverbs.Remote{}, 0) })
+	if !e.has(uverbs.FeatureImmediate) {
+		x.Ping()
+		return
+	}
 	y.Recv(2)
 	x.Do(func(b uverbs.Batch) { b.WriteImm(3, uverbs.Remote{}, 77, 0) })
 	c := y.Notified(2)
@@ -85,19 +89,27 @@ func writeInline(e *env) {
 	most := e.a.Dev.Attributes().MaxInline
 	x, y := e.pair(uverbs.QPConfig{MaxInline: most})
 	to, data := y.Alloc(3*most, uverbs.AccessRemoteWrite), rig.Pattern(1, most)
-	y.Recv(1)
 	x.Post(func(b uverbs.Batch) {
 		scratch := slices.Clone(data)
 		b.WriteInline(2, to.Remote(), 0, scratch)
 		b.WriteInline(3, to.Remote().Section(most, most), 0, scratch[5:], scratch[:5])
-		b.WriteImmInline(4, to.Remote().Section(2*most, most), 9, 0, scratch)
 		clear(scratch)
 	})
 	x.Sent(2, uverbs.OpWrite)
 	x.Sent(3, uverbs.OpWrite)
-	x.Sent(4, uverbs.OpWriteImm)
-	requireImm(e, 9, y.Notified(1))
-	rig.Same(e, slices.Concat(data, data[5:], data[:5], data), to.Bytes())
+	settle(e, x)
+	rig.Same(e, slices.Concat(data, data[5:], data[:5]), to.Bytes()[:2*most])
+	if e.has(uverbs.FeatureImmediate) {
+		y.Recv(1)
+		x.Post(func(b uverbs.Batch) {
+			scratch := slices.Clone(data)
+			b.WriteImmInline(4, to.Remote().Section(2*most, most), 9, 0, scratch)
+			clear(scratch)
+		})
+		x.Sent(4, uverbs.OpWriteImm)
+		requireImm(e, 9, y.Notified(1))
+		rig.Same(e, data, to.Bytes()[2*most:])
+	}
 }
 
 func writeGather(e *env) {
@@ -113,7 +125,7 @@ func writeGather(e *env) {
 
 func readSizes(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
-	from, to := y.Filled(1, largestRDMA+1, uverbs.AccessRemoteRead), x.Alloc(largestRDMA+4, 0)
+	from, to := y.Filled(1, largestRDMA+1, uverbs.AccessRemoteRead), x.Sink(largestRDMA+4)
 	for _, size := range sizesUpTo(largestRDMA, port(e, x).MTU) {
 		x.Post(func(b uverbs.Batch) { b.Read(1, from.Remote().Section(1, largestRDMA), 0, to.Section(3, size)) })
 		require.Equal(e, size, x.Sent(1, uverbs.OpRead).Len())
@@ -127,7 +139,7 @@ func readScatter(e *env) {
 	const piece = 701
 	n := min(e.a.Dev.Attributes().MaxReadSGE, e.a.Dev.Attributes().MaxSGE, 16)
 	x, y := e.pair(uverbs.QPConfig{MaxSendSGE: n})
-	from, to := y.Filled(1, n*piece, uverbs.AccessRemoteRead), scattered(x.Alloc(n*(piece+1), 0), n, piece)
+	from, to := y.Filled(1, n*piece, uverbs.AccessRemoteRead), scattered(x.Sink(n*(piece+1)), n, piece)
 	x.Do(func(b uverbs.Batch) { b.Read(1, from.Remote(), 0, to...) })
 	rig.Same(e, from.Bytes(), joined(to))
 }
@@ -139,12 +151,13 @@ func readEmpty(e *env) {
 	x.Ping()
 }
 
-// Reads beyond what the peer serves at once wait their turn.
+// Reads beyond what the peer serves at once wait their turn. The reader is the side that accepts, because siw
+// serves the other side as many as that asks for.
 func readMany(e *env) {
 	const reads, size = 24, 100
-	x, y := e.pair(uverbs.QPConfig{MaxInboundReads: uverbs.Set(2)})
+	y, x := e.pair(uverbs.QPConfig{MaxInboundReads: uverbs.Set(2)})
 	require.Equal(e, uverbs.Set(2), rig.Must(x.QP.Query())(e).MaxReads)
-	from, to := y.Filled(1, reads*size, uverbs.AccessRemoteRead), x.Alloc(reads*size, 0)
+	from, to := y.Filled(1, reads*size, uverbs.AccessRemoteRead), x.Sink(reads*size)
 	x.Post(func(b uverbs.Batch) {
 		for i := range reads {
 			b.Read(uint64(i), from.Remote().Section(i*size, size), 0, to.Section(i*size, size))
@@ -158,7 +171,7 @@ func readMany(e *env) {
 func rdmaOrder(e *env) {
 	const size = 20000
 	x, y := e.pair(uverbs.QPConfig{})
-	from, back := x.Filled(1, size, 0), x.Alloc(size, 0)
+	from, back := x.Filled(1, size, 0), x.Sink(size)
 	there := y.Alloc(size, uverbs.AccessRemoteWrite|uverbs.AccessRemoteRead)
 	y.Recv(9)
 	x.Post(func(b uverbs.Batch) {
@@ -176,11 +189,12 @@ func rdmaOrder(e *env) {
 func rdmaFence(e *env) {
 	const size = 64 << 10
 	x, y := e.pair(uverbs.QPConfig{})
-	from, via, to := y.Filled(1, size, uverbs.AccessRemoteRead), x.Alloc(size, 0), y.Alloc(size,
+	from, via, to := y.Filled(1, size, uverbs.AccessRemoteRead), x.Sink(size), y.Alloc(size,
 		uverbs.AccessRemoteWrite)
 	x.Do(func(b uverbs.Batch) {
 		b.Read(1, from.Remote(), uverbs.Unsignaled, via.Local())
 		b.Write(2, to.Remote(), uverbs.Fence, via.Local())
 	})
+	settle(e, x)
 	rig.Same(e, from.Bytes(), to.Bytes())
 }

@@ -15,7 +15,7 @@ import (
 
 // A Target is what the suite runs on.
 type Target struct {
-	Provider string // "rxe", "mlx5" or "efa"
+	Provider string // "rxe", "siw", "mlx5" or "efa"
 
 	// Model, if set, runs each test on a new fabric of uverbstest. Provider is then the one that it imitates.
 	Model uverbstest.Model

@@ -14,13 +14,14 @@ func sendTests() []test {
 	return slices.Concat(
 		over(everyType,
 			on(0, "Sizes", sendSizes),
-			on(0, "Immediate", sendImmediate),
+			on(uverbs.FeatureImmediate, "Immediate", sendImmediate),
 			on(0, "Inline", sendInline),
 			on(0, "ScatterGather", sendScatterGather),
 			on(0, "Empty", sendEmpty),
 		),
-		over(readers, on(0, "LateReceive", sendLateReceive)),
-		[]test{on(0, "IDs", sendIDs), on(0, "ToItself", sendToItself), on(0, "OneCQ", sendOneCQ)},
+		over(readers, on(0, "LateReceive", sendLateReceive).given(acknowledged)),
+		[]test{on(0, "IDs", sendIDs), on(0, "ToItself", sendToItself).given(endpoints),
+			on(0, "OneCQ", sendOneCQ)},
 		[]test{on(uverbs.FeatureScatterToCQE, "InCompletion", sendInCompletion),
 			on(0, "OwnDoorbells", sendOwnDoorbells)},
 		[]test{on(uverbs.FeatureUnsolicitedWrites, "Unsolicited", sendUnsolicited)},
@@ -71,6 +72,31 @@ func requireImm(e *env, want uint32, c *uverbs.Completion) {
 	require.Equal(e, want, got)
 }
 
+// sendTagged is SendImm where the device has that, and else Send. A receiver takes the tag from tagOf.
+func sendTagged(e *env, b uverbs.Batch, id uint64, tag uint32, bufs ...uverbs.Local) {
+	if e.has(uverbs.FeatureImmediate) {
+		b.SendImm(id, tag, 0, bufs...)
+	} else {
+		b.Send(id, 0, bufs...)
+	}
+}
+
+func sendTaggedInline(e *env, b uverbs.Batch, id uint64, tag uint32, data ...[]byte) {
+	if e.has(uverbs.FeatureImmediate) {
+		b.SendImmInline(id, tag, 0, data...)
+	} else {
+		b.SendInline(id, 0, data...)
+	}
+}
+
+// tagOf returns a message's tag. Without immediate data it is the receive's id, which on RC a test can make the same.
+func tagOf(c *uverbs.Completion) uint32 {
+	if imm, ok := c.Imm(); ok {
+		return imm
+	}
+	return uint32(c.ID())
+}
+
 func sendImmediate(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	from := x.Filled(1, 100, 0)
@@ -101,6 +127,9 @@ func sendInline(e *env) {
 			}},
 			{uverbs.OpSendImm, func(b uverbs.Batch, p []byte) { b.SendImmInline(1, 7, 0, p[:1], p[1:]) }},
 		} {
+			if form.op == uverbs.OpSendImm && !e.has(uverbs.FeatureImmediate) {
+				continue
+			}
 			inbox.Clear()
 			y.Recv(2, inbox.Local())
 			x.Post(func(b uverbs.Batch) {
@@ -159,7 +188,7 @@ func sendEmpty(e *env) {
 		func(b uverbs.Batch) { b.Send(1, 0, from.Section(8, 0)) },
 		func(b uverbs.Batch) { b.SendInline(1, 0) },
 		func(b uverbs.Batch) { b.SendInline(1, 0, nil) },
-		func(b uverbs.Batch) { b.SendImm(1, 9, 0) },
+		func(b uverbs.Batch) { sendTagged(e, b, 1, 9) },
 	} {
 		if e.kind == uverbs.UD {
 			y.Recv(2, to.Section(0, uverbs.UDHeaderSize))

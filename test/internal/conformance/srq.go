@@ -60,6 +60,9 @@ func (s *stock) connect() *rig.End {
 func (s *stock) send(x *rig.End, id uint64) {
 	s.e.Helper()
 	x.Do(func(b uverbs.Batch) { b.SendInline(id, 0, rig.Pattern(id, 16)) })
+	if !s.e.does(acknowledged) {
+		x.Do(func(b uverbs.Batch) { b.Read(id, uverbs.Remote{}, 0) })
+	}
 }
 
 func (s *stock) received(x *rig.End, id uint64) {
@@ -99,8 +102,10 @@ func srqScatter(e *env) {
 	require.NoError(e, s.PostRecv(3))
 	x.Do(func(b uverbs.Batch) { b.Send(4, 0, from.Local()) })
 	rig.Same(e, from.Bytes(), x.Peer.Received(2).Payload(joined(to)))
-	x.Do(func(b uverbs.Batch) { b.WriteImm(5, uverbs.Remote{}, 6, 0) })
-	requireImm(e, 6, x.Peer.Notified(3))
+	if e.has(uverbs.FeatureImmediate) {
+		x.Do(func(b uverbs.Batch) { b.WriteImm(5, uverbs.Remote{}, 6, 0) })
+		requireImm(e, 6, x.Peer.Notified(3))
+	}
 }
 
 func srqFull(e *env) {
@@ -141,7 +146,7 @@ func srqLimit(e *env) {
 	require.Zero(e, events.Len())
 	s.pass(x, depth-limit)
 	require.Same(e, s.SRQ, rig.AwaitEvent(e, events, uverbs.EventSRQLimit).SRQ)
-	require.Zero(e, rig.Must(s.Query())(e).Limit)
+	require.Equal(e, e.does(limitClears), rig.Must(s.Query())(e).Limit == 0)
 }
 
 // Receives survive, both those that wait and one that has ended unpolled.
@@ -177,7 +182,7 @@ func srqDiscarded(e *env) {
 	s.send(closed, 2)
 	rig.Await(e, reset.Peer.RecvCQ.Ready())
 	require.NoError(e, closed.Peer.QP.Close())
-	require.NoError(e, reset.Peer.QP.Reset())
+	discard(e, reset.Peer)
 	require.Equal(e, []uint64{0, 2, 1}, s.Discarded())
 	require.Empty(e, s.Discarded())
 	rig.Quiet(e, closed.Peer.RecvCQ, reset.Peer.RecvCQ)

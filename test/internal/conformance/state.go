@@ -11,8 +11,8 @@ import (
 
 func stateTests() []test {
 	return slices.Concat(over(everyType, on(0, "FlushReceives", stateFlushReceives),
-		on(0, "ResetAndReuse", stateReset)), []test{
-		on(0, "Drain", stateDrain),
+		on(0, "ResetAndReuse", stateReset).given(endpoints)), []test{
+		on(0, "Drain", stateDrain).given(acknowledged | endpoints),
 		on(0, "DrainUnconnected", stateDrainUnconnected),
 		on(uverbs.FeatureUnsignaled, "DrainAfterUnsignaled", stateDrainUnsignaled),
 		on(0, "SharedCQ", stateSharedCQ),
@@ -41,6 +41,16 @@ func stateFlushReceives(e *env) {
 		require.ErrorIs(e, c.Err(), uverbs.ErrFlushed)
 	}
 	require.Equal(e, uverbs.StateError, y.State())
+}
+
+// discard drops a QP's requests and completions by a reset, where there is one.
+func discard(e *env, end *rig.End) {
+	e.Helper()
+	if e.does(endpoints) {
+		require.NoError(e, end.QP.Reset())
+	} else {
+		require.NoError(e, end.QP.Close())
+	}
 }
 
 // renew resets both ends and connects them again.
@@ -110,7 +120,9 @@ func stateDrainUnconnected(e *env) {
 	x := e.a.End(uverbs.QPConfig{Type: e.kind})
 	x.Recv(1)
 	requireIDs(e, []uint64{1}, rig.Must(x.QP.Drain(rig.Context(e)))(e))
-	x.Move(uverbs.StateReset)
+	if e.does(endpoints) {
+		x.Move(uverbs.StateReset)
+	}
 	require.Empty(e, rig.Must(x.QP.Drain(rig.Context(e)))(e))
 }
 
@@ -143,10 +155,11 @@ func stateSharedCQ(e *env) {
 			x.Do(func(b uverbs.Batch) { b.Send(id, 0) })
 		}
 	}
+	rig.Until(e, "the messages", func() bool { return cq.Stats().Waiting == each*len(senders) })
 	closed, reset, drained, kept := senders[0].Peer, senders[1].Peer, senders[2].Peer, senders[3].Peer
 	require.NoError(e, closed.QP.Close())
 	e.b.End(uverbs.QPConfig{Type: e.kind, SendCQ: cq, RecvCQ: cq}) // may get the same number
-	require.NoError(e, reset.QP.Reset())
+	discard(e, reset)
 	requireIDs(e, rig.Count(0, each), rig.Must(drained.QP.Drain(rig.Context(e)))(e))
 	cs := rig.Succeeded(e, cq, each)
 	requireIDs(e, rig.Count(0, each), cs)

@@ -43,9 +43,11 @@ func statsOfQueues(e *env) {
 	require.EqualValues(e, 2, y.RecvCQ.Stats().Failed)
 	rig.Refused(e, y.QP.Err(), uverbs.ErrQPFailed, "Drain")
 
-	require.NoError(e, y.QP.Reset())
-	require.NoError(e, y.QP.Err())
-	require.Equal(e, uverbs.QueueStats{Depth: 6, Free: 6}, y.QP.Stats().Recv)
+	if e.does(endpoints) {
+		require.NoError(e, y.QP.Reset())
+		require.NoError(e, y.QP.Err())
+		require.Equal(e, uverbs.QueueStats{Depth: 6, Free: 6}, y.QP.Stats().Recv)
+	}
 }
 
 // A QP can do without inline data and without a receive queue.
@@ -59,7 +61,7 @@ func statsOneWay(e *env) {
 	x.Do(func(b uverbs.Batch) { b.Send(1, 0, from.Local()) })
 	rig.Same(e, from.Bytes(), y.Received(1).Payload(to.Bytes()))
 	require.Empty(e, rig.Must(x.QP.Drain(rig.Context(e)))(e))
-	require.NoError(e, x.QP.Reset())
+	discard(e, x)
 	rig.Must(x.PD.CreateQP(x.QP.Config()))(e)
 }
 

@@ -20,6 +20,7 @@ func subjects() []subject {
 		{"Batch", batchTests()},
 		{"Queue", queueTests()},
 		{"Connect", connectTests()},
+		{"IWARP", iwarpTests()},
 		{"State", stateTests()},
 		{"Failure", failureTests()},
 		{"Lifetime", lifetimeTests()},

@@ -27,6 +27,11 @@ const (
 	unpinsAfterRead
 	inKernel
 	allocationFree
+	endpoints
+	acknowledged
+	anyIOVA
+	limitClears
+	overTCP
 	allTraits = 1<<iota - 1
 )
 
@@ -48,6 +53,11 @@ var traitNames = []string{
 	"Closing an MR that a peer has read unpins it at once",
 	"A kernel pins the pages, and checks their protection",
 	"The device allocates nothing on Go's heap",
+	"A QP has an Endpoint, and can be reset",
+	"A completion means that the peer has the data, and a send waits for a receive",
+	"An MR takes any IOVA",
+	"An SRQ's limit reads zero after its event",
+	"A connection is one of TCP",
 }
 
 func (t traits) String() string {
@@ -60,7 +70,7 @@ func (t traits) String() string {
 	return strings.Join(names, "; ")
 }
 
-const allFeatures = uverbs.FeatureUnsolicitedWrites<<1 - 1
+const allFeatures = uverbs.FeatureImmediate<<1 - 1
 
 // abilities are what a test needs, or what a device lacks.
 type abilities struct {
@@ -98,7 +108,8 @@ var table = []gap{
 		uverbs.FeatureSRD | uverbs.FeatureXRC | uverbs.FeatureDC | rawFeatures | uverbs.FeatureCQModeration |
 			uverbs.FeatureTimestamps | uverbs.FeatureDeviceMemory | uverbs.FeatureDMABuf |
 			uverbs.FeatureScatterToCQE | uverbs.FeatureUnsolicitedWrites,
-		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | failureSolicits | flowLabelSent,
+		windowBounds | reregisterBuffer | establishedEvent | accessErrorEvent | failureSolicits | flowLabelSent |
+			overTCP,
 	}},
 	{provider: "rxe", before: release{5, 14}, abilities: abilities{uverbs.FeatureWindows | uverbs.FeatureAtomics,
 		windowHoldsMR | refusalArrives | unpinsAfterRead}},
@@ -108,18 +119,25 @@ var table = []gap{
 	{provider: "rxe", before: release{6, 12}, abilities: abilities{traits: lastReceiveEvent}},
 	{provider: "rxe", before: release{6, 15}, abilities: abilities{uverbs.FeatureOnDemand, onDemandLosesOffset}},
 
+	{provider: "siw", abilities: abilities{
+		allFeatures &^ (uverbs.FeatureRC | uverbs.FeatureRead | uverbs.FeatureWrite | uverbs.FeatureUnsignaled |
+			uverbs.FeatureFence | uverbs.FeatureSRQ | uverbs.FeatureCQEvents),
+		allTraits &^ (overrunReport | accessErrorEvent | flushesLatePosts | inKernel | allocationFree | overTCP),
+	}},
+
 	// Real cards page on demand; the software ConnectX does not.
 	{provider: "mlx5", abilities: abilities{
 		uverbs.FeatureSRD | uverbs.FeatureAtomicWrite | uverbs.FeatureFlush | uverbs.FeatureSRQResize | uverbs.FeatureOnDemand |
 			uverbs.FeatureUnsolicitedWrites,
-		windowHoldsMR | pauseSends | onDemandLosesOffset,
+		windowHoldsMR | pauseSends | onDemandLosesOffset | overTCP,
 	}},
 	{provider: "mlx5", infiniBand: true, abilities: abilities{features: rawFeatures}},
 
 	{provider: "efa", abilities: abilities{
 		allFeatures &^ (uverbs.FeatureUD | uverbs.FeatureSRD | uverbs.FeatureRead | uverbs.FeatureWrite |
-			uverbs.FeatureCQEvents | uverbs.FeatureDMABuf | uverbs.FeatureUnsolicitedWrites),
-		allTraits &^ (inKernel | allocationFree | refusalArrives | unpinsAfterRead),
+			uverbs.FeatureCQEvents | uverbs.FeatureDMABuf | uverbs.FeatureUnsolicitedWrites | uverbs.FeatureImmediate),
+		allTraits &^ (inKernel | allocationFree | refusalArrives | unpinsAfterRead | endpoints | acknowledged |
+			anyIOVA),
 	}},
 	// The software EFA is of a generation before unsolicited writes.
 	{provider: "efa", modelled: true, abilities: abilities{features: uverbs.FeatureUnsolicitedWrites}},

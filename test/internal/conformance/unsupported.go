@@ -64,6 +64,10 @@ func waysToAsk(e *env, x *rig.End) map[uverbs.Features][]func() error {
 		uverbs.FeatureUnsolicitedWrites: {func() error {
 			return rig.Err(pd.CreateQP(uverbs.QPConfig{Type: e.kind, SendCQ: x.SendCQ, UnsolicitedWrites: true}))
 		}},
+		uverbs.FeatureImmediate: {
+			post(func(b uverbs.Batch) { b.SendImm(1, 2, 0) }), post(func(b uverbs.Batch) { b.WriteImm(1, remote, 2, 0) }),
+			post(func(b uverbs.Batch) { b.SendImmInline(1, 2, 0, []byte("x")) }),
+		},
 		uverbs.FeatureRC:  {qp(uverbs.RC)},
 		uverbs.FeatureUC:  {qp(uverbs.UC)},
 		uverbs.FeatureUD:  {qp(uverbs.UD)},
@@ -110,10 +114,10 @@ func waysToAsk(e *env, x *rig.End) map[uverbs.Features][]func() error {
 		uverbs.FeatureOnDemand:     {access(uverbs.AccessOnDemand), func() error { return mr.Prefetch(0, 1) }},
 		uverbs.FeatureDeviceMemory: {func() error { return rig.Err(dev.AllocMemory(64)) }},
 		uverbs.FeatureDMABuf:       {func() error { return rig.Err(pd.RegisterDMABuf(os.Stdin, 0, 64, 0)) }},
-		uverbs.FeatureMulticast: {func() error {
+		uverbs.FeatureMulticast: waysIf(e.has(uverbs.FeatureUD), func() error {
 			ud := x.End(uverbs.QPConfig{Type: uverbs.UD})
 			return ud.QP.Join(groupFor(e, ud))
-		}},
+		}),
 		uverbs.FeatureTSO: {post(func(b uverbs.Batch) {
 			b.SendTSO(1, make([]byte, 54), 1000, 0,
 				mr.Local())

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// End is one end of a veth pair in an rxe guest.
+// End is one end of a veth pair in an rxe or siw guest.
 type End struct {
 	Device string // the RDMA device
 	Link   string // its network interface
@@ -26,9 +26,16 @@ type End struct {
 // The two ends. Whatever is sent to the address of one leaves from the other,
 // unless it is bound to that same address. An mlx5-roce guest has A's addresses on eth0.
 var (
-	A = End{"rxe0", "veth0", netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
-	B = End{"rxe1", "veth1", netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8::2")}
+	A = End{softwareDevice(0), "veth0", netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
+	B = End{softwareDevice(1), "veth1", netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8::2")}
 )
+
+func softwareDevice(n int) string {
+	if Kind() == SIW {
+		return fmt.Sprint(SIW, n)
+	}
+	return fmt.Sprint(RXE, n)
+}
 
 // Link returns the ends of a veth pair. Link 0 is [A] and [B], and verbsvm -links N makes those up to N-1.
 func Link(n int) (a, b End) {
@@ -37,7 +44,7 @@ func Link(n int) (a, b End) {
 	}
 	end := func(side int) End {
 		return End{
-			Device: fmt.Sprint("rxe", 2*n+side),
+			Device: softwareDevice(2*n + side),
 			Link:   fmt.Sprint("veth", 2*n+side),
 			IPv4:   netip.MustParseAddr(fmt.Sprintf("198.18.%d.%d", n, side+1)),
 			IPv6:   netip.MustParseAddr(fmt.Sprintf("2001:db8:%d::%d", n, side+1)),
@@ -59,6 +66,7 @@ type DeviceKind string
 // The device kinds.
 const (
 	RXE      DeviceKind = "rxe"
+	SIW      DeviceKind = "siw"
 	MLX5     DeviceKind = "mlx5"
 	MLX5RoCE DeviceKind = "mlx5-roce"
 	EFA      DeviceKind = "efa"
@@ -66,6 +74,9 @@ const (
 
 // Kind returns the guest's kind of device, or "" outside a guest.
 func Kind() DeviceKind { return DeviceKind(os.Getenv("VERBSVM_DEVICE")) }
+
+// OnVeth reports whether the guest has software devices, and not a card.
+func OnVeth() bool { return Kind() == RXE || Kind() == SIW }
 
 // Require fails the test outside a guest, where it might change the host's set-up.
 func Require(tb testing.TB) {

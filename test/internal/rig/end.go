@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goverbs/goverbs/rdmacm"
 	"github.com/goverbs/goverbs/uverbs"
 )
 
@@ -18,6 +19,8 @@ type End struct {
 	Peer           *End
 	Dest           uverbs.Dest // of the peer, for UD and SRD
 
+	Conn *rdmacm.Conn // on iWARP
+
 	ping  *uverbs.MR
 	pings uint64
 }
@@ -26,6 +29,10 @@ type End struct {
 // absent AckTimeout is a long one, so that a stalled guest exhausts no retries.
 func Connect(x, y *End, opts uverbs.ConnectOptions) {
 	x.tb.Helper()
+	if x.Dev.Attributes().IWARP {
+		connectIWARP(x, y, opts)
+		return
+	}
 	opts.AckTimeout = uverbs.Set(opts.AckTimeout.Or(time.Second))
 	x.ConnectTo(y, opts)
 	y.ConnectTo(x, opts)

@@ -49,6 +49,20 @@ func (h *Host) Alloc(size int, access uverbs.Access) *uverbs.MR {
 	return Must(h.PD.Alloc(size, access|uverbs.AccessLocalWrite))(h.tb)
 }
 
+// Sink returns zeroed memory that reads may fill.
+func (h *Host) Sink(size int) *uverbs.MR {
+	h.tb.Helper()
+	return h.Alloc(size, h.SinkAccess())
+}
+
+// SinkAccess is the least right of memory that reads fill.
+func (h *Host) SinkAccess() uverbs.Access {
+	if h.Dev.Attributes().IWARP {
+		return uverbs.AccessRemoteWrite
+	}
+	return uverbs.AccessLocalWrite
+}
+
 // Filled returns memory that holds a [Pattern], with exactly those rights.
 func (h *Host) Filled(seed uint64, size int, access uverbs.Access) *uverbs.MR {
 	h.tb.Helper()

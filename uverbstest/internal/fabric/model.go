@@ -59,7 +59,7 @@ func (m Model) info() driver.Info {
 	if m == EFA {
 		return driver.Info{
 			Features: driver.FeatureUD | driver.FeatureSRD | driver.FeatureRead | driver.FeatureWrite |
-				driver.FeatureCQEvents | driver.FeatureDMABuf | driver.FeatureUnsolicitedWrites,
+				driver.FeatureCQEvents | driver.FeatureDMABuf | driver.FeatureUnsolicitedWrites | driver.FeatureImmediate,
 			RefusesPostsInError: true,
 			Firmware:            "0.0.0", VendorID: 0x1d0f, PartID: 0xefa1, CompletionVectors: 2,
 			MaxPDs: 128, MaxMRs: 1 << 16, MaxCQs: 512, MaxQPs: 256, MaxAHs: 1024, MaxMRSize: 1 << 36,
@@ -70,7 +70,7 @@ func (m Model) info() driver.Info {
 	return driver.Info{
 		Features: driver.FeatureRC | driver.FeatureUC | driver.FeatureUD | driver.FeatureXRC | driver.FeatureDC |
 			driver.FeatureRead | driver.FeatureWrite | driver.FeatureAtomics | driver.FeatureUnsignaled |
-			driver.FeatureFence | driver.FeatureSolicited | driver.FeatureSRQ | driver.FeatureCQEvents |
+			driver.FeatureFence | driver.FeatureSolicited | driver.FeatureImmediate | driver.FeatureSRQ | driver.FeatureCQEvents |
 			driver.FeatureCQResize | driver.FeatureCQModeration | driver.FeatureTimestamps | driver.FeatureWindows |
 			driver.FeatureReregister | driver.FeatureDeviceMemory | driver.FeatureDMABuf | driver.FeatureMulticast |
 			driver.FeatureScatterToCQE,
