@@ -64,19 +64,27 @@ func (l *link) create(port int, opts Options) (err error) {
 	if l.send, err = l.pd.Alloc(opts.WriteBuffer, uverbs.AccessRelaxedOrdering); err != nil {
 		return err
 	}
+	access, sendDepth := uverbs.AccessRemoteWrite, rsocket.SendDepth
+	if limits.IWARP {
+		access, sendDepth = access|uverbs.AccessRemoteRead, sendDepth*requestsPerWork
+		if l.mailbox, err = newMailbox(l.pd); err != nil {
+			return err
+		}
+	}
 	// The stream reads only what a completion has announced, so bytes may land in any order.
-	const access = uverbs.AccessRemoteWrite | uverbs.AccessRelaxedOrdering
-	ring := uverbs.MRConfig{Size: opts.ReadBuffer + rsocket.TableSize, Access: access, FreshIOVA: true}
+	ring := uverbs.MRConfig{
+		Size: opts.ReadBuffer + rsocket.TableSize, Access: access | uverbs.AccessRelaxedOrdering, FreshIOVA: true,
+	}
 	if l.recv, err = l.pd.CreateMR(ring); err != nil {
 		return err
 	}
-	if l.cq, err = l.dev.CreateCQ(uverbs.CQConfig{Depth: rsocket.SendDepth + rsocket.RecvDepth}); err != nil {
+	if l.cq, err = l.dev.CreateCQ(uverbs.CQConfig{Depth: sendDepth + rsocket.RecvDepth}); err != nil {
 		return err
 	}
 	l.qp, err = l.pd.CreateQP(uverbs.QPConfig{
 		Type: uverbs.RC, SendCQ: l.cq, Port: port, MTU: min(opts.MTU, status.MTU),
-		SendDepth: rsocket.SendDepth, RecvDepth: rsocket.RecvDepth, MaxSendSGE: 1, MaxInline: l.inline,
-		Access: uverbs.Set(uverbs.AccessRemoteWrite), MaxInboundReads: uverbs.Set(0),
+		SendDepth: sendDepth, RecvDepth: rsocket.RecvDepth, MaxSendSGE: 1, MaxInline: l.inline,
+		Access: uverbs.Set(access), MaxInboundReads: uverbs.Set(l.reads()),
 	})
 	if err != nil {
 		return err
@@ -86,6 +94,10 @@ func (l *link) create(port int, opts Options) (err error) {
 
 // abandon closes a link that never carried a stream, and returns the cause.
 func (l *link) abandon(ctx context.Context, cause error) error {
+	if l.mailbox != nil && ctx.Err() != nil { // Its QP cannot be closed before the peer has answered.
+		go func() { _ = l.destroy() }()
+		return cause
+	}
 	_ = l.free(ctx) // cause says more
 	return cause
 }
@@ -110,7 +122,11 @@ func (l *link) destroy() error {
 	if l.cq != nil {
 		errs = append(errs, l.cq.Close())
 	}
-	for _, mr := range []*uverbs.MR{l.send, l.recv} {
+	mrs := []*uverbs.MR{l.send, l.recv}
+	if l.mailbox != nil {
+		mrs = append(mrs, l.mailbox.mr, l.mailbox.sink)
+	}
+	for _, mr := range mrs {
 		if mr != nil {
 			errs = append(errs, mr.Close())
 		}

@@ -20,6 +20,7 @@ type link struct {
 	qp         *uverbs.QP
 	send, recv *uverbs.MR
 	cm         *rdmacm.Conn // once there is one
+	mailbox    *mailbox     // on iWARP
 
 	inline, maxMessage int // the device's limits, in bytes
 
@@ -32,14 +33,26 @@ func (l *link) memory() rsocket.Memory {
 }
 
 func (l *link) params() rdmacm.Params {
-	return rdmacm.Params{PrivateData: l.memory().Hello().Marshal(), MaxReads: uverbs.Set(0)}
+	return rdmacm.Params{PrivateData: l.memory().Hello().Marshal(), MaxReads: uverbs.Set(l.reads())}
+}
+
+// reads returns how many the link has in flight, either way.
+func (l *link) reads() int {
+	if l.mailbox != nil {
+		return 1
+	}
+	return 0
 }
 
 func (l *link) start(peer rsocket.Hello, opts Options) *Conn {
 	route := l.cm.Route()
+	if l.mailbox != nil {
+		l.mailbox.readable = uverbs.NewRemote(peer.First.Addr, 1, uverbs.RemoteKey(peer.First.Key))
+	}
 	return &Conn{
-		stream: rsocket.New(l, l.memory(), peer,
-			rsocket.Options{KeepAlive: opts.KeepAlive, Linger: opts.Linger, MaxMessage: l.maxMessage}),
+		stream: rsocket.New(l, l.memory(), peer, rsocket.Options{
+			KeepAlive: opts.KeepAlive, Linger: opts.Linger, MaxMessage: l.maxMessage, IWARP: l.mailbox != nil,
+		}),
 		qp:    l.qp,
 		local: net.TCPAddrFromAddrPort(route.Local), remote: net.TCPAddrFromAddrPort(route.Remote),
 	}
@@ -56,6 +69,8 @@ func (l *link) Post(w rsocket.Work) error {
 	switch {
 	case w.Silent:
 		b.Write(w.ID, to, flags)
+	case l.mailbox != nil:
+		l.mailbox.post(b, l, &w, to, flags)
 	case n == 0:
 		b.WriteImm(w.ID, to, uint32(w.Message), flags)
 	case n <= l.inline:
@@ -69,7 +84,12 @@ func (l *link) Post(w rsocket.Work) error {
 // emptyReceives is never written.
 var emptyReceives [rsocket.RecvDepth]uverbs.Recv
 
-func (l *link) Replenish(n int) error { return l.explain(l.qp.PostRecvs(emptyReceives[:n])) }
+func (l *link) Replenish(n int) error {
+	if l.mailbox != nil {
+		return l.explain(l.mailbox.replenish(l.qp, n))
+	}
+	return l.explain(l.qp.PostRecvs(emptyReceives[:n]))
+}
 
 func (l *link) Poll(cs []rsocket.Completion) (int, error) {
 	n, err := l.cq.Poll(l.completions[:len(cs)])
@@ -91,9 +111,13 @@ func (l *link) translate(cs []rsocket.Completion) {
 		imm, _ := c.Imm()
 		cs[i] = rsocket.Completion{ID: c.ID(), Arrival: c.Op().IsRecv(), Message: rsocket.Message(imm),
 			Length: uint32(c.Len())}
-		if err := c.Err(); err != nil {
+		switch err := c.Err(); {
+		case err != nil:
 			cs[i].Err = l.explain(err)
-		} else if c.Op() == uverbs.OpRecv {
+		case c.Op() != uverbs.OpRecv:
+		case l.mailbox != nil:
+			cs[i].Message, cs[i].Err = l.mailbox.open(c)
+		default:
 			cs[i].Err = errPlainSend
 		}
 	}
@@ -110,6 +134,8 @@ func (l *link) explain(err error) error {
 		return fmt.Errorf("%w: %w", syscall.ETIMEDOUT, err)
 	case errors.Is(err, uverbs.ErrDeviceLost):
 		return err
+	case errors.Is(l.cm.Err(), uverbs.ErrDeviceLost): // On iWARP the flush comes first.
+		return unwrapOp(l.cm.Err())
 	case errors.Is(l.cm.Err(), rdmacm.ErrDisconnected):
 		return errReset
 	case errors.Is(err, uverbs.ErrFlushed):

@@ -154,6 +154,9 @@ func (l *Listener) handshake(req *rdmacm.Request) (*Conn, error) {
 		return nil, err
 	}
 	if link.cm, err = req.Accept(ctx, link.qp, link.params()); err == nil {
+		if link.mailbox != nil {
+			link.letPeerSpeak(ctx, peer)
+		}
 		return link.start(peer, l.opts), nil
 	}
 	refuse(ibta.RejectNoResources) // unless Accept has answered

@@ -68,13 +68,14 @@ func (s *Stream) linger(ctx context.Context) error {
 	// This goes even to a peer that has closed: it may have missed an
 	// acknowledgement, and would take silence for loss.
 	if s.failure == nil {
-		s.post(Work{Signal: true, Message: message(kindControl, controlDisconnect)})
+		s.postFarewell()
 	}
 	var limit side
 	limit.busy = true
 	s.schedule(&limit, time.Now().Add(s.opts.Linger))
 	defer s.schedule(&limit, time.Time{})
-	for s.failure == nil && s.backlog.done != s.backlog.posted && !limit.expired && ctx.Err() == nil {
+	for s.failure == nil && (s.backlog.done != s.backlog.posted || s.awaitsPeer()) && !limit.expired &&
+		ctx.Err() == nil {
 		s.wait()
 	}
 	s.poll()

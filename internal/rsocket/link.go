@@ -49,6 +49,8 @@ type Work struct {
 	// Message is the immediate data, unless Silent makes this a plain write.
 	Message Message
 	Silent  bool
+	// Confirm holds the completion back until the peer's device has the work, on iWARP.
+	Confirm bool
 }
 
 // Completion reports a signalled Work, an arrival or the link's failure.
@@ -57,7 +59,7 @@ type Completion struct {
 	ID      uint64 // of the Work
 	Arrival bool
 	Message Message
-	Length  uint32 // bytes that the arrival wrote
+	Length  uint32 // bytes that the arrival wrote; unknown on iWARP
 }
 
 // Link is a connected reliable queue pair with one completion queue. A Stream

@@ -34,7 +34,7 @@ func (s *Stream) exchangeFarewells(ctx context.Context) error {
 	for said := false; !s.peerClosed; {
 		// Ours does not wait for the peer's, because the peer may be waiting as well.
 		if !said && s.canControl() {
-			s.post(Work{Signal: true, Message: message(kindControl, controlDisconnect)})
+			s.postFarewell()
 			said = true
 		}
 		switch {

@@ -17,6 +17,8 @@ type Options struct {
 	Linger time.Duration
 	// MaxMessage is the most bytes that the link carries in one write. Zero means no limit.
 	MaxMessage int
+	// IWARP says that the link carries each message in a send of its own.
+	IWARP bool
 }
 
 // Stream is a byte stream with the semantics of a TCP connection. It is safe
@@ -70,6 +72,9 @@ func New(link Link, mem Memory, peer Hello, opts Options) *Stream {
 	s.in.offered = s.in.segment()
 	s.out = outbound{offers: [segments]Buffer{peer.First}, next: 1, limit: peer.Credits, maxCredits: peer.Credits}
 	s.out.maxMessage = uint32(min(cmp.Or(opts.MaxMessage, MaxRing), MaxRing/segments))
+	if opts.IWARP && !peer.Extended {
+		s.out.reserve = min(controlReserve, peer.Credits/4)
+	}
 	s.backlog.ring = mem.Send
 	s.waitCtx, s.cancelWait = context.WithCancel(context.Background())
 	s.grant()
@@ -163,6 +168,9 @@ func (s *Stream) handle(cs []Completion, linkErr error) {
 
 // receive checks and applies a message from the peer that wrote length bytes.
 func (s *Stream) receive(m Message, length uint32) error {
+	if s.opts.IWARP {
+		length = s.impliedLength(m)
+	}
 	switch m.kind() {
 	case kindData:
 		if s.peerShut {
@@ -184,15 +192,21 @@ func (s *Stream) receiveGrant(limit uint16, length uint32) error {
 	switch length {
 	case 0:
 	case bufferSize:
-		entry := s.mem.table()[s.out.next*bufferSize:]
+		entry := s.tableEntry()
 		if err := s.out.offer(parseBuffer(entry, binary.LittleEndian)); err != nil {
 			return err
+		}
+		if s.opts.IWARP {
+			clear(entry)
 		}
 	default:
 		return violation("grant carries %d bytes, want 0 or %d", length, bufferSize)
 	}
 	return s.out.grant(limit)
 }
+
+// tableEntry returns where the peer's next offer comes.
+func (s *Stream) tableEntry() []byte { return s.mem.table()[s.out.next*bufferSize:][:bufferSize] }
 
 func (s *Stream) receiveControl(value uint32) error {
 	switch value {

@@ -45,6 +45,7 @@ type outbound struct {
 	fill, next int              // the offer being filled, and the next to come
 	seq, limit uint16           // data messages sent, and allowed
 	maxCredits uint16
+	reserve    uint16 // credits that data must leave
 	maxMessage uint32
 }
 
@@ -73,7 +74,7 @@ func (out *outbound) offer(b Buffer) error {
 
 // room returns the most bytes that the next data message may carry.
 func (out *outbound) room() int {
-	if out.seq == out.limit {
+	if out.limit-out.seq <= out.reserve {
 		return 0
 	}
 	return int(min(out.offers[out.fill].Length, out.maxMessage))

@@ -89,7 +89,9 @@ func (s *Stream) send(n int) (int, error) {
 		}
 		b.head += uint64(size)
 		s.post(w)
-		s.lastData = b.posted
+		if s.lastData = b.posted; s.confirms() {
+			s.lastData = unconfirmed
+		}
 		if s.failure != nil {
 			return sent, s.failure
 		}

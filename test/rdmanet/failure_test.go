@@ -26,13 +26,21 @@ import (
 	"github.com/goverbs/goverbs/uverbs"
 )
 
+// ackTimeout returns none on iWARP, which takes none.
+func ackTimeout(d time.Duration) time.Duration {
+	if guest.Kind() == guest.SIW {
+		return 0
+	}
+	return d
+}
+
 func TestLossyLink(t *testing.T) {
 	total := int64(256 << 20)
 	if testing.Short() {
 		total = 8 << 20
 	}
 	guest.Netem(t, "loss 1% delay 1ms reorder 1%")
-	client, server := pair(t, rdmanet.Options{AckTimeout: 100 * time.Millisecond})
+	client, server := pair(t, rdmanet.Options{AckTimeout: ackTimeout(100 * time.Millisecond)})
 
 	// A stamp in each block makes every block unlike the others, at little cost.
 	block := make([]byte, 1<<20+1)
@@ -87,7 +95,7 @@ func TestKilledPeer(t *testing.T) {
 	}
 }
 
-var impatient = rdmanet.Options{KeepAlive: 200 * time.Millisecond, AckTimeout: 250 * time.Millisecond}
+var impatient = rdmanet.Options{KeepAlive: 200 * time.Millisecond, AckTimeout: ackTimeout(250 * time.Millisecond)}
 
 func TestSilentPeerWakesAnIdleReader(t *testing.T) {
 	client, server := pair(t, impatient)
@@ -102,7 +110,7 @@ func TestSilentPeerWakesAnIdleReader(t *testing.T) {
 }
 
 func TestCloseIsBounded(t *testing.T) {
-	client, _ := pair(t, rdmanet.Options{Linger: 200 * time.Millisecond, AckTimeout: time.Hour})
+	client, _ := pair(t, rdmanet.Options{Linger: 200 * time.Millisecond, AckTimeout: ackTimeout(time.Hour)})
 	guest.Netem(t, "loss 100%")
 	rig.Must(client.Write([]byte("into the void")))(t)
 	assert.ErrorContains(t, rig.Await(t, rig.Go(client.Close)), "not acknowledged within 200ms")
@@ -133,7 +141,7 @@ func TestDeviceRemoval(t *testing.T) {
 	deletion.Wait()
 	require.Error(t, rig.Err(io.ReadAll(client)))
 
-	guest.Run(t, "rdma", "link", "add", guest.B.Device, "type", "rxe", "netdev", guest.B.Link)
+	guest.Run(t, "rdma", "link", "add", guest.B.Device, "type", string(guest.Kind()), "netdev", guest.B.Link)
 	client, server = pair(t, rdmanet.Options{})
 	exchange(t, client, server)
 }

@@ -24,7 +24,7 @@ import (
 
 // far is where servers listen: across the veth pair, or on the card's one port.
 func far(port uint16) string {
-	if guest.Kind() == guest.RXE {
+	if guest.OnVeth() {
 		return netip.AddrPortFrom(guest.B.IPv4, port).String()
 	}
 	return netip.AddrPortFrom(guest.A.IPv4, port).String()

@@ -50,8 +50,13 @@ func connect(t *testing.T, start starter, role string, host netip.Addr, opts rdm
 	var c *rdmanet.Conn
 	var peer *guest.Process
 	if role == "listen" {
+		// librdmacm sends as soon as it has accepted, at which siw can fail the handshake of any client.
+		if guest.Kind() == guest.SIW {
+			t.Setenv("PEER_WAITS", "1")
+		}
 		peer = start(t, role, addr, task...).AwaitOutput("ready")
 		c = rig.Must((&rdmanet.Dialer{Options: opts}).DialRDMA(rig.Context(t), "rdma", addr.String()))(t)
+		peer.Signal(syscall.SIGUSR1)
 	} else {
 		l := rig.Must((&rdmanet.ListenConfig{Options: opts}).Listen(t.Context(), "rdma", addr.String()))(t)
 		defer l.Close()

@@ -6,7 +6,8 @@
  *
  *   peer listen|connect HOST PORT TASK
  *
- * A listener prints "ready", then serves one connection. The tasks:
+ * A listener prints "ready", then serves one connection. With PEER_WAITS set, it
+ * does nothing on that before SIGUSR1. The tasks:
  *
  *   echo         return everything until the stream ends, then close
  *   check BYTES  send a pattern in pieces of many sizes, half-close, and verify its echo
@@ -15,6 +16,7 @@
  */
 #include <netdb.h>
 #include <netinet/in.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -152,10 +154,18 @@ static int open_connection(int listening, const char *host, const char *port)
 		must(CALL(connect)(fd, a->ai_addr, a->ai_addrlen), "connect");
 		return fd;
 	}
+	sigset_t go_on;
+	sigemptyset(&go_on);
+	sigaddset(&go_on, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &go_on, NULL);
 	must(CALL(bind)(fd, a->ai_addr, a->ai_addrlen), "bind");
 	must(CALL(listen)(fd, 1), "listen");
 	puts("ready");
-	return must(CALL(accept)(fd, NULL, NULL), "accept");
+	fd = must(CALL(accept)(fd, NULL, NULL), "accept");
+	int received;
+	if (getenv("PEER_WAITS"))
+		sigwait(&go_on, &received);
+	return fd;
 }
 
 int main(int argc, char **argv)

@@ -1,0 +1,50 @@
+package rsocket
+
+import (
+	"encoding/binary"
+	"math"
+)
+
+// This file has what differs with Options.IWARP. A message then comes apart from its write, a completion is no
+// acknowledgement, and a message that finds no receive ends the connection.
+
+// controlReserve is how many of a C peer's credits are left unused. Its credits are all the receives that it has, and
+// grants and control messages need some too.
+const controlReserve = 8
+
+// impliedLength returns how many bytes were written before a message.
+//
+// Only the table tells whether a grant has an offer, so each entry is cleared once it is taken. An offer can thus be
+// taken at the grant before its own, which does no harm.
+func (s *Stream) impliedLength(m Message) uint32 {
+	switch m.kind() {
+	case kindData:
+		return m.value()
+	case kindGrant:
+		if offer := parseBuffer(s.tableEntry(), binary.LittleEndian); offer.Addr != 0 && offer.Length != 0 {
+			return bufferSize
+		}
+	case kindControl:
+	}
+	return 0
+}
+
+// confirms reports whether the farewell asks the peer's device for an answer.
+func (s *Stream) confirms() bool { return s.opts.IWARP && s.peer.Extended }
+
+// postFarewell posts the disconnect. Where that is confirmed, only its completion vouches for the data.
+func (s *Stream) postFarewell() {
+	s.post(Work{Signal: true, Message: message(kindControl, controlDisconnect), Confirm: s.confirms()})
+	if s.confirms() && s.lastData == unconfirmed {
+		s.lastData = s.backlog.posted
+	}
+}
+
+// unconfirmed stands for the ID of a farewell that is still to be posted.
+const unconfirmed = math.MaxUint64
+
+// awaitsPeer reports whether Close must wait for a C peer to end the connection. If this side did, the peer's next
+// grant would have TCP drop the data that it has yet to send.
+func (s *Stream) awaitsPeer() bool {
+	return s.opts.IWARP && !s.peer.Extended && s.lastData > 0 && !s.peerClosed
+}
