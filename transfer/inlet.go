@@ -83,8 +83,13 @@ func (s *session) serveLane(payload []byte, reply replier) error {
 	s.lanes[i] = struct{}{}
 	e.work.Go(func() {
 		q, err := r.newQP(1, uverbs.AccessRemoteRead|uverbs.AccessRemoteWrite)
-		if err == nil {
-			err = q.connect(endpoint, e.config.LinkTimeout)
+		var own []byte
+		switch {
+		case err != nil:
+		case r.Fabric == wire.IWARP:
+			own, err = q.listen(e, request.ID)
+		default:
+			own, err = q.marshal(), q.connect(endpoint, e.config.LinkTimeout)
 		}
 		e.mu.Lock()
 		defer e.mu.Unlock()
@@ -93,7 +98,7 @@ func (s *session) serveLane(payload []byte, reply replier) error {
 			reply(wire.Failed, []byte(err.Error()))
 			return
 		}
-		reply(wire.OK, wire.Pack(keyOf(r, r.zeros), q.marshal()))
+		reply(wire.OK, wire.Pack(keyOf(r, r.zeros), own))
 	})
 	return nil
 }

@@ -35,6 +35,11 @@ type lane struct {
 	room       int // requests
 	bytes      int // in flight
 	bursts     []*burst
+	zeros      uverbs.Remote // of the peer
+
+	// These are for iWARP.
+	progress time.Time
+	watchdog *time.Timer
 }
 
 // A burst is a part of an operation that is in flight on a lane. The probe of a new lane has no operation.
@@ -69,7 +74,7 @@ func (p *Peer) newLane(s *slot) {
 
 // connect returns the QP also with an error.
 func (l *lane) connect(s *session) (q *queuePair, probe wire.Key, err error) {
-	if q, err = l.local.newQP(min(laneDepth, l.local.dev.Attributes().MaxQPDepth), 0); err != nil {
+	if q, err = l.local.newQP(min(laneDepth, l.local.dev.Attributes().MaxQPDepth/l.local.stride), 0); err != nil {
 		return nil, probe, err
 	}
 	l.offered = true
@@ -77,8 +82,12 @@ func (l *lane) connect(s *session) (q *queuePair, probe wire.Key, err error) {
 	if err == nil {
 		probe, reply, err = wire.Unpack[wire.Key](reply)
 	}
-	if err == nil {
-		err = q.connect(reply, l.peer.engine.config.LinkTimeout)
+	switch e := l.peer.engine; {
+	case err != nil:
+	case l.local.Fabric == wire.IWARP:
+		err = q.dial(e, l.id, l.remote, reply)
+	default:
+		err = q.connect(reply, e.config.LinkTimeout)
 	}
 	return q, probe, err
 }
@@ -88,10 +97,11 @@ func (l *lane) probe(key wire.Key) error {
 	if l.local.room == 0 {
 		return errors.New("the device is too busy for a new lane")
 	}
-	l.room = l.qp.Config().SendDepth
+	l.room = l.qp.Config().SendDepth / l.local.stride
 	b, batch := l.newBurst(nil), l.begin()
 	size := min(wire.ProbeSize, l.local.largest)
-	batch.Read(b.id, uverbs.NewRemote(key.Addr, size, uverbs.RemoteKey(key.RKey)), 0, l.local.sink.Section(0, size))
+	l.zeros = uverbs.NewRemote(key.Addr, size, uverbs.RemoteKey(key.RKey))
+	batch.Read(b.id, l.zeros, 0, l.local.sink.Section(0, size))
 	b.requests, b.awaited = 1, 1
 	return l.commit(batch, b)
 }
@@ -130,6 +140,9 @@ func (l *lane) begin() uverbs.Batch {
 
 func (l *lane) commit(batch uverbs.Batch, b *burst) error {
 	l.room, l.bytes, l.local.room = l.room-b.requests, l.bytes+b.bytes, l.local.room-b.requests
+	if l.local.Fabric == wire.IWARP && len(l.bursts) == 1 {
+		l.watch()
+	}
 	return batch.Commit()
 }
 
@@ -144,6 +157,7 @@ func (l *lane) post(op *Op, key wire.Key) {
 	if r.Fabric == wire.EFA {
 		quiet = 0
 	}
+	confirms := r.Fabric == wire.IWARP && op.kind == opWrite
 	todo := &op.todo[len(op.todo)-1]
 	b.span.from = todo.from
 	var memory *Memory
@@ -157,7 +171,7 @@ func (l *lane) post(op *Op, key wire.Key) {
 		b.requests++
 		b.bytes += local.length
 		flags := quiet
-		if last = b.requests == most || b.bytes >= burstBytes || todo.empty(); last {
+		if last = b.requests == most || b.bytes >= burstBytes || todo.empty(); last && !confirms {
 			flags = 0
 		}
 		remote := uverbs.NewRemote(key.Addr+uint64(offset), local.length, uverbs.RemoteKey(key.RKey))
@@ -166,6 +180,9 @@ func (l *lane) post(op *Op, key wire.Key) {
 		} else {
 			batch.Write(b.id, remote, flags, mr.Section(local.offset, local.length))
 		}
+	}
+	if confirms {
+		l.confirm(batch, b)
 	}
 	if b.span.to, b.awaited = todo.from, 1; quiet == 0 {
 		b.awaited = b.requests
@@ -182,7 +199,7 @@ func (b *burst) complete(err error) {
 	l, op := b.lane, b.op
 	if err != nil {
 		if op != nil {
-			op.blame(err)
+			op.blame(err, l.local.Fabric)
 		}
 		l.fail(err)
 		return
@@ -191,14 +208,16 @@ func (b *burst) complete(err error) {
 		return
 	}
 	p, bytes := l.peer, b.bytes
-	l.release(b)
+	if l.release(b); l.watchdog != nil {
+		l.watch()
+	}
 	if op == nil {
 		if l.up, p.usesTCP = true, false; l.slot.err != nil {
 			p.engine.log(slog.LevelInfo, "link is back", l.attrs()...)
 		}
 		return
 	}
-	l.slot.failures, l.slot.err = 0, nil
+	l.slot.failures, l.slot.err, l.slot.excused = 0, nil, false
 	p.stats.RDMABytes += uint64(bytes)
 	op.landed()
 }
@@ -237,7 +256,7 @@ func (l *lane) fail(cause error) {
 		e.log(slog.LevelWarn, "link failed", append(l.attrs(), slog.Any("cause", cause))...)
 	}
 	// A refusal or a cancellation says nothing against the link, which is tried again at once.
-	if !l.up || !errors.Is(cause, errCancelled) && !isRefusal(cause) {
+	if !l.up || !errors.Is(cause, errCancelled) && !isRefusal(cause) && !l.mayBeRefusal(cause) {
 		s.due, s.err = time.Now().Add(backoff(s.failures)), cause
 		s.failures++
 	}

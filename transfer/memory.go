@@ -42,7 +42,8 @@ type DMABuf struct {
 	PCIAddress string
 }
 
-// Register registers Go's memory or a mapping, for reads and writes of remote segments. Peers cannot reach it.
+// Register registers Go's memory or a mapping, for reads and writes of remote segments. Peers cannot reach it,
+// except on iWARP, where one that it has been read from learns a key that can write to all of it.
 // Transfers prefer the devices nearest to the NUMA node of its first page.
 func (e *Engine) Register(buf []byte) (*Memory, error) {
 	return e.register(&Memory{bytes: buf, size: len(buf), access: uverbs.AccessLocalWrite})
@@ -123,11 +124,11 @@ func (m *Memory) locate() (err error) {
 // register gives the memory an address that no other gets, so that an old key opens nothing.
 func (m *Memory) register(r *rail) (*uverbs.MR, error) {
 	if m.dmabuf == nil {
-		return r.pd.CreateMR(uverbs.MRConfig{Buffer: m.bytes, Access: m.access, FreshIOVA: true})
+		return r.pd.CreateMR(uverbs.MRConfig{Buffer: m.bytes, Access: r.needs(m.access), FreshIOVA: true})
 	}
 	const start, alignment = 1 << 61, 1 << 30 // below those of FreshIOVA, and with the offset in the largest page kept
 	iova := start + rand.Uint64N(start/2)&^(alignment-1) + uint64(m.dmabuf.Offset)%alignment
-	return r.pd.RegisterDMABufAt(m.dmabuf.File, m.dmabuf.Offset, m.size, iova, m.access)
+	return r.pd.RegisterDMABufAt(m.dmabuf.File, m.dmabuf.Offset, m.size, iova, r.needs(m.access))
 }
 
 func closeAll(mrs []*uverbs.MR) (err error) {

@@ -131,8 +131,11 @@ func (op *Op) returned(s span) {
 // blame takes the failure of one of the operation's own requests. The segment may have been withdrawn, so it is
 // looked up before the next try. If it is still there, the peer or a device is at fault, and the operation ends
 // after a few.
-func (op *Op) blame(err error) {
+func (op *Op) blame(err error, fabric wire.Fabric) {
 	const mostRefusals = 8
+	if fabric == wire.IWARP { // A refusal only ends the connection.
+		op.segment.checked = nil
+	}
 	if errors.Is(err, uverbs.ErrFlushed) {
 		return
 	}

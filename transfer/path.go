@@ -20,6 +20,7 @@ type slot struct {
 
 	lane     *lane // from the start of an attempt until it fails
 	failures int   // since data last passed
+	excused  bool  // Since then, a connection of iWARP has ended and was not counted.
 	due      time.Time
 	err      error
 

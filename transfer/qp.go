@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/goverbs/goverbs/rdmacm"
 	"github.com/goverbs/goverbs/transfer/internal/wire"
 	"github.com/goverbs/goverbs/uverbs"
 )
@@ -15,11 +16,15 @@ type queuePair struct {
 	qp       *uverbs.QP
 	endpoint uverbs.Endpoint
 	dest     uverbs.Dest // on SRD
+
+	// These are for iWARP.
+	conn          *rdmacm.Conn
+	stopListening func() // of a target; it returns once conn no longer changes
 }
 
 func (r *rail) newQP(depth int, access uverbs.Access) (*queuePair, error) {
 	cfg := uverbs.QPConfig{
-		SendCQ: r.cq, Port: r.port, SendDepth: depth, MaxSendSGE: 1, NoInline: true, NoRecv: true,
+		SendCQ: r.cq, Port: r.port, SendDepth: depth * r.stride, MaxSendSGE: 1, NoInline: true, NoRecv: true,
 		Access: uverbs.Set(access),
 	}
 	if r.Fabric == wire.EFA {
@@ -31,13 +36,20 @@ func (r *rail) newQP(depth int, access uverbs.Access) (*queuePair, error) {
 		return nil, err
 	}
 	q := &queuePair{rail: r, qp: qp}
+	if r.Fabric == wire.IWARP {
+		return q, nil
+	}
 	if q.endpoint, err = qp.Endpoint(); err != nil {
 		return nil, errors.Join(err, qp.Close())
 	}
 	return q, nil
 }
 
+// marshal returns nothing on iWARP.
 func (q *queuePair) marshal() []byte {
+	if q.rail.Fabric == wire.IWARP {
+		return nil
+	}
 	data, _ := q.endpoint.MarshalBinary() // It came from a QP.
 	return data
 }
@@ -66,6 +78,7 @@ func (q *queuePair) close() {
 	if q == nil {
 		return
 	}
+	q.hangUp()
 	if q.qp.Close() != nil {
 		q.rail.dev.MarkLost()
 		_ = q.rail.dev.Close() // That is the only other way to stop it.

@@ -24,6 +24,7 @@ type rail struct {
 	cq          *uverbs.CQ
 	zeros, sink *uverbs.MR // what peers' probes read, and where ours put it
 	largest     int        // bytes of a request
+	stride      int        // the most slots that a request takes; two where a read confirms a write
 
 	lost      bool
 	room      int // in the CQ
@@ -105,9 +106,12 @@ func (w warnings) Enabled(ctx context.Context, level slog.Level) bool {
 
 func (r *rail) prepare() error {
 	port, err := r.dev.Port(r.port)
+	r.stride = 1
 	switch features := r.dev.Features(); {
 	case err != nil:
 		return err
+	case r.dev.Attributes().IWARP:
+		r.Fabric, r.stride = wire.IWARP, 2
 	case features.Has(uverbs.FeatureRC) && port.LinkLayer == uverbs.LinkInfiniBand:
 		r.Fabric = wire.InfiniBand
 	case features.Has(uverbs.FeatureRC):
@@ -119,11 +123,11 @@ func (r *rail) prepare() error {
 	}
 	limits := r.dev.Attributes()
 	r.largest, r.room = min(burstBytes, cmp.Or(limits.MaxRDMASize, port.MaxMessageSize)), min(railDepth,
-		limits.MaxCQDepth)
+		limits.MaxCQDepth/r.stride)
 	if r.pd, err = r.dev.AllocPD(); err != nil {
 		return err
 	}
-	if r.cq, err = r.dev.CreateCQ(uverbs.CQConfig{Depth: r.room}); err != nil {
+	if r.cq, err = r.dev.CreateCQ(uverbs.CQConfig{Depth: r.room * r.stride}); err != nil {
 		return err
 	}
 	// Pages of their own, so that no neighbour on the heap is pinned.
@@ -132,9 +136,24 @@ func (r *rail) prepare() error {
 	if r.zeros, err = r.pd.CreateMR(probe); err != nil {
 		return err
 	}
-	probe.Access = uverbs.AccessLocalWrite
+	probe.Access = r.needs(uverbs.AccessLocalWrite)
 	if r.sink, err = r.pd.CreateMR(probe); err != nil {
 		return err
+	}
+	return r.findAddress()
+}
+
+// needs returns the rights that memory takes on this rail. On iWARP a peer answers a read with a write.
+func (r *rail) needs(access uverbs.Access) uverbs.Access {
+	if r.Fabric == wire.IWARP && access == uverbs.AccessLocalWrite {
+		return uverbs.AccessRemoteWrite
+	}
+	return access
+}
+
+func (r *rail) findAddress() error {
+	if r.Fabric == wire.IWARP {
+		return r.findInterfaceAddress()
 	}
 	q, err := r.newQP(1, 0)
 	if err != nil {

@@ -32,7 +32,7 @@ const (
 
 // devices returns those of one side: 0 for the client's, and 1 for the server's. A card serves both.
 func devices(side int) []string {
-	if guest.Kind() != guest.RXE {
+	if !guest.OnVeth() {
 		return nil
 	}
 	var names []string

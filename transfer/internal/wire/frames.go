@@ -38,7 +38,7 @@ const (
 
 // A Body is the part of a payload that has a fixed size.
 type Body interface {
-	Hello | Consumed | Open | Opened | Lane | Key | Fence | Range | Atomic | Word | Chunk
+	Hello | Listener | Consumed | Open | Opened | Lane | Key | Fence | Range | Atomic | Word | Chunk
 }
 
 // An ID names an engine, a connection or a lane. It cannot be guessed, so knowing it is the right to end what it names.
@@ -64,6 +64,7 @@ const (
 	RoCE Fabric = iota + 1
 	InfiniBand
 	EFA
+	IWARP
 )
 
 // Hello is the first frame.
@@ -106,6 +107,9 @@ type Lane struct {
 	ID   ID
 	Rail RailID
 }
+
+// Listener stands for the endpoint in the reply to a Lane on iWARP.
+type Listener struct{ Port uint16 }
 
 // ProbeSize is how many zeros a lane's probe can read. They fill a packet of the largest MTU.
 const ProbeSize = 4096
