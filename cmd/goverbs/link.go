@@ -28,10 +28,11 @@ func linkCommand() command {
 		name:    "link",
 		args:    "add NAME NETDEV | delete NAME",
 		maxArgs: 3,
-		summary: "make or remove a Soft-RoCE (rxe) device",
-		about: `An rxe device gives any network interface RDMA, in software:
+		summary: "make or remove a Soft-RoCE (rxe) or Soft-iWARP (siw) device",
+		about: `An rxe or siw device gives any network interface RDMA, in software:
 
   goverbs link add rxe0 eth0
+  goverbs link add -type siw siw0 eth0
 
 Both forms need CAP_NET_ADMIN on the host.`,
 		setup: func(fs *flag.FlagSet) action {

@@ -178,7 +178,11 @@ func checkDevice(ctx context.Context, name string) []Finding {
 		}
 		own := slices.DeleteFunc(slices.Clone(gids), func(g uverbs.GID) bool { return g.Port != port.Number })
 		checks := checkPort(dev, port, own)
-		if Failures(checks) == 0 {
+		switch {
+		case Failures(checks) > 0:
+		case dev.Attributes().IWARP:
+			checks = append(checks, checkIWARP(ctx, own))
+		default:
 			checks = append(checks, checkLoopback(ctx, name, port))
 		}
 		for _, f := range checks {

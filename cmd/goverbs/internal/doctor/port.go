@@ -31,7 +31,10 @@ func checkPort(dev *uverbs.Device, port uverbs.Port, gids []uverbs.GID) []Findin
 				"network",
 		}}
 	}
-	findings := []Finding{checkState(port), checkGIDs(port, gids), checkMTU(port)}
+	findings := []Finding{checkState(port), checkGIDs(port, gids)}
+	if !dev.Attributes().IWARP { // TCP finds its own.
+		findings = append(findings, checkMTU(port))
+	}
 	if port.LinkLayer == uverbs.LinkInfiniBand && port.State == uverbs.PortActive {
 		findings = append(findings, checkPKeys(dev.PKeys(port.Number)))
 	}

@@ -112,12 +112,13 @@ func (o Options) candidates(name string) (found []candidate, err error) {
 	return nil, fmt.Errorf("%s has no active %s with %s; see 'goverbs devices' and 'goverbs doctor'", name, port, gid)
 }
 
-// best prefers, in this order: an address that can talk to the peer's, the one
+// best prefers, in this order: a device that has Endpoints, an address that can talk to the peer's, the one
 // that TCP has shown to reach the peer, RoCE v2, a routable one, IPv4.
 func best(all []candidate, local, peer netip.Addr) candidate {
 	rank := func(c candidate) []int {
 		a := c.gid.Addr
 		merits := []bool{
+			c.gid.Type != uverbs.GIDIWARP,
 			!peer.IsValid() || a.Is4() == peer.Is4() && a.IsLinkLocalUnicast() == peer.IsLinkLocalUnicast(),
 			a == local,
 			c.gid.Type != uverbs.GIDRoCEv1,

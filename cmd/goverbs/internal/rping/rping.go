@@ -88,6 +88,9 @@ func (s *side) create(port, size int, access uverbs.Access) error {
 	if s.note, err = pd.Alloc(noteSize, uverbs.AccessLocalWrite); err != nil {
 		return err
 	}
+	if pd.Device().Attributes().IWARP { // There the peer writes what is read from it.
+		access |= uverbs.AccessRemoteWrite
+	}
 	if s.data, err = pd.CreateMR(uverbs.MRConfig{Size: size, Access: access, FreshIOVA: true}); err != nil {
 		return err
 	}
