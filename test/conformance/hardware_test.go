@@ -6,9 +6,14 @@ import (
 	"flag"
 	"net/netip"
 	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/goverbs/goverbs/test/internal/conformance"
 	"github.com/goverbs/goverbs/test/internal/rig"
@@ -26,6 +31,30 @@ var (
 	seed = flag.Uint64("seed", 0, "vary the random test")
 )
 
+// TestMain makes the program that "make dist" ships test the devices, and name each result. Flags override that.
+func TestMain(m *testing.M) {
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "goverbs-conformance") {
+		os.Args = slices.Insert(os.Args, 1, "-test.v", "-test.run=TestDevices")
+	}
+	m.Run()
+}
+
+// describe logs what a report of a fault needs.
+func describe(t *testing.T, name string) {
+	var system unix.Utsname
+	require.NoError(t, unix.Uname(&system))
+	t.Logf("Linux %s on %s, %s", unix.ByteSliceToString(system.Release[:]), runtime.GOARCH, runtime.Version())
+	dev := rig.Must(uverbs.Open(name))(t)
+	defer dev.Close()
+	a := dev.Attributes()
+	t.Logf("%s: provider %s, vendor %#x, part %#x, hardware %#x, firmware %s", name, dev.Info().Provider, a.VendorID,
+		a.PartID, a.HardwareVersion, a.Firmware)
+	t.Logf("features: %s", dev.Features())
+	for number := 1; number <= a.Ports; number++ {
+		t.Logf("%+v", rig.Must(dev.Port(number))(t))
+	}
+}
+
 func TestDevices(t *testing.T) {
 	target := conformance.Target{Foreign: true, Peer: *peer, Source: address(t, *source),
 		PeerSource: address(t, *peerSource), Seed: *seed}
@@ -34,7 +63,10 @@ func TestDevices(t *testing.T) {
 	}
 	for _, info := range chosen(t) {
 		target.Device, target.Provider = info.Name, info.Provider
-		t.Run(info.Name, func(t *testing.T) { conformance.Run(t, target) })
+		t.Run(info.Name, func(t *testing.T) {
+			describe(t, info.Name)
+			conformance.Run(t, target)
+		})
 	}
 }
 
