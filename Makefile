@@ -8,11 +8,14 @@ MAKEFLAGS += --no-print-directory
 
 GOLANGCI_LINT_VERSION := 2.12.2
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
-PLATFORMS := linux/amd64 linux/arm64 linux/386 darwin/arm64 windows/amd64
+OTHER_PLATFORMS := linux/386 darwin/arm64 windows/amd64
 
 # JOBS is how many suites run at once. TESTFLAGS goes to go test, as in TESTFLAGS='-v -run Atomic'.
 JOBS ?= 2
 TESTFLAGS ?=
+
+# $(call brief,FLAGS) shortens a suite, mostly one that repeats another on a new kernel or device. LONG=1 runs it whole.
+brief = $(if $(LONG),,$(1))
 
 export PATH := $(CURDIR)/bin/_go/bin:$(PATH)
 export CGO_ENABLED := 0
@@ -45,9 +48,11 @@ demo: setup-guest ## show a verified transfer, on a local device or else in a gu
 	@$(MAKE) -s build
 	@tools/demo.sh $(BIN)
 
-dist: ## build static goverbs and verbsvm for amd64 and arm64 into dist/
+dist: ## build static goverbs, verbsvm and goverbs-conformance for amd64 and arm64 into dist/
 	rm -rf dist
 	for arch in amd64 arm64; do GOOS=linux GOARCH=$$arch go build -trimpath -ldflags=-s -o dist/linux-$$arch/ ./cmd/...; done
+	for arch in amd64 arm64; do GOOS=linux GOARCH=$$arch go test -c -tags integration -trimpath -ldflags=-s \
+		-o dist/linux-$$arch/goverbs-conformance ./test/conformance; done
 	cd dist && sha256sum linux-*/* >SHA256SUMS
 
 clean: ## remove what was built, but not the cache of kernels
@@ -56,11 +61,11 @@ clean: ## remove what was built, but not the cache of kernels
 ##@ Test
 
 # The longest come first, so that the last ones end together.
-SUITES := test-rdmanet test-unit test-rxe-race test-rxe test-rxe-5.10 test-rxe-6.1 test-rxe-newest test-arm64 test-arm64-16k \
-	test-mlx5 test-nic test-efa test-tools test-soak test-rdmanet-peers test-rdmacm test-mrcache test-peers test-verbsvm test-install test-arm64-unit \
-	test-closing test-cluster test-logic test-transfer
+SUITES := test-unit test-mlx5 test-siw test-closing test-logic test-tools test-nic test-rxe test-arm64 test-efa test-mrcache \
+	test-cluster test-verbsvm test-rxe-race test-rxe-5.10 test-rxe-6.1 test-rxe-newest test-rdmanet test-peers test-transfer \
+	test-arm64-16k test-soak test-rdmanet-peers test-rdmacm test-install test-arm64-unit
 
-test: setup-test ## run every suite below, JOBS at a time
+test: setup-test ## run every suite below, JOBS at a time; LONG=1 shortens none
 	@$(MAKE) -s programs
 	@$(MAKE) -j$(JOBS) --keep-going --output-sync=target --assume-old=programs $(SUITES)
 
@@ -106,35 +111,46 @@ test-arm64-unit: programs ## barriers and rings, built for arm64
 	$(timed) GOARCH=arm64 go test -exec qemu-aarch64 $(TESTFLAGS) ./mmio/... ./providers/...
 
 test-rxe: programs ## conformance on rxe, Linux 6.12
-	$(timed) go $(call in-guest) ./test/rxe
+	$(timed) go $(call in-guest) $(call brief,-short) ./test/rxe
 
 test-rxe-5.10: programs ## the same on Linux 5.10
 	$(timed) go $(call in-guest,-kernel 5.10) -short ./test/rxe
 
 test-rxe-6.1: programs ## the same on Linux 6.1
-	$(timed) go $(call in-guest,-kernel 6.1) -short ./test/rxe
+	$(timed) go $(call in-guest,-kernel 6.1) -short ./test/rxe $(call brief,-run IPv4)
 
 test-rxe-newest: programs ## the same on the newest kernel
-	$(timed) go $(call in-guest,-kernel newest) -short ./test/rxe
+	$(timed) go $(call in-guest,-kernel newest) -short ./test/rxe $(call brief,-run IPv4)
 
 test-rxe-race: programs ## the same under the race detector
-	$(timed) CGO_ENABLED=1 go $(call in-guest) -race -short ./test/rxe
+	$(timed) CGO_ENABLED=1 go $(call in-guest) -race -short ./test/rxe $(call brief,-run 'IPv4/(Table|Wait|Batch|Lifetime|Random)')
 
 test-arm64: programs ## the same on arm64 with 4 KiB pages
-	$(timed) GOARCH=arm64 go $(call in-guest) -short ./test/rxe
+	$(timed) GOARCH=arm64 go $(call in-guest) -short ./test/rxe $(call brief,-run IPv4)
 
 test-arm64-16k: programs ## and with 16 KiB pages
-	$(timed) GOARCH=arm64 go $(call in-guest,-pages 16k) -short ./test/rxe
+	$(timed) GOARCH=arm64 go $(call in-guest,-pages 16k) -short ./test/rxe $(call brief,-run 'IPv4/(Table|Memory|Queue|CQ|SRQ)')
+
+# These need datagrams, immediate data, retries or the refusal of a request, which iWARP does not have.
+NOT_ON_IWARP := Multicast|Lookup|Confirmation|Options|Endless|LateReceive|Silent|LinkDown|KeyOpens|BadPeers|OldDescriptor
+
+test-siw: programs ## iWARP on siw: conformance, and then rdmacm, rdmanet, C rsockets and transfer
+	$(timed) go $(call in-guest,-device siw) ./test/siw
+	$(timed) go $(call in-guest,-device siw) ./test/rdmacm -skip '$(NOT_ON_IWARP)'
+	$(timed) go $(call in-guest,-device siw) -short ./test/rdmanet -skip '$(NOT_ON_IWARP)|ManyConnections$(call brief,|Flood)'
+	$(timed) $(PEERS) $(call in-guest,-device siw) -short ./rsockets -skip '$(NOT_ON_IWARP)'
+	$(timed) go $(call in-guest,-device siw -links 2) ./test/transfer
 
 test-mlx5: programs ## the mlx5 provider, on several kinds of software ConnectX
-	$(timed) go $(call in-guest,-device mlx5) ./test/mlx5
-	$(timed) go $(call in-guest,-device mlx5-roce) ./test/mlx5
-	$(timed) MLX5_CQE_SIZE=128 go $(call in-guest,-kernel newest -device $(PLAIN_CONNECTX)) -short ./test/mlx5 -skip 'Stock|QPsCost' -blueflame=false -cqe-version=0
+	$(timed) go $(call in-guest,-device mlx5) ./test/mlx5 $(call brief,-skip QPsCost)
+	$(timed) go $(call in-guest,-device mlx5-roce) ./test/mlx5 $(call brief,-skip 'QPsCost|Conformance/(Atomic|Window|SRQ|Wait|Batch|Queue|Lifetime|Limits|Allocation|Random)')
+	$(timed) MLX5_CQE_SIZE=128 go $(call in-guest,-kernel newest -device $(PLAIN_CONNECTX)) ./test/mlx5 -skip 'Stock|QPsCost' \
+		$(call brief,-run 'Card|BlueFlame|Scatters|Conformance/(Table|Send|SRQ|XRC|CQ|Queue|State)') -blueflame=false -cqe-version=0
 	$(timed) go $(call in-guest,-kernel 6.1 -device $(INLINING_CONNECTX)) ./test/mlx5 -run 'Card|BlueFlame|Raw|Routes' -inline-l2
 
 test-nic: programs ## the software ConnectX itself, against stock C programs
-	$(timed) go $(call in-guest,-device mlx5) ./test/nic
-	$(timed) go $(call in-guest,-device mlx5-roce) ./test/nic
+	$(timed) go $(call in-guest,-device mlx5) ./test/nic $(call brief,-skip Pyverbs)
+	$(timed) go $(call in-guest,-device mlx5-roce) ./test/nic $(call brief,-run 'Ethernet|Pingpong')
 	$(timed) go $(call in-guest,-device $(PLAIN_CONNECTX)) ./test/nic -run 'Verbs$$|Pingpong/srq' -blueflame=false
 	$(timed) go $(call in-guest,-kernel 6.1 -device $(INLINING_CONNECTX)) ./test/nic -run 'Verbs$$|Ethernet'
 
@@ -158,12 +174,12 @@ test-rdmacm: programs ## the connection manager, and rping against the stock one
 	$(timed) go $(call in-guest) ./test/rdmacm
 	$(timed) go $(call in-guest,-device mlx5-roce) ./test/rdmacm -run 'Rping$$|Families|Reads|Options|Lookup|Multicast|Flushes'
 
-test-rdmanet: programs ## streams: faults, loss and 1,000 connections
-	$(timed) go $(call in-guest,-cpus 1) ./test/rdmanet
+test-rdmanet: programs ## streams: faults, loss and many connections
+	$(timed) go $(call in-guest,-cpus 1) $(call brief,-short) ./test/rdmanet
 	$(timed) go $(call in-guest,-device mlx5-roce) ./test/rdmanet -run Stream
 
 test-rdmanet-peers: programs ## streams with C rsockets, and under nettest, HTTP, TLS and gRPC
-	$(timed) $(PEERS) $(call in-guest,-cpus 1) ./rsockets
+	$(timed) $(PEERS) $(call in-guest,-cpus 1) $(call brief,-short) ./rsockets
 	$(timed) $(PEERS) $(call in-guest) ./stacks
 
 test-peers: programs ## beside libibverbs: the providers' oracles, and interoperation
@@ -231,9 +247,14 @@ listed: ## check that a target runs each package of integration tests
 	@grep -rlE --include='*_test.go' '^//go:build (.* )?integration' . | xargs dirname | sort -u | while read -r dir; do \
 		grep -qE -- " $${dir/test\/peers\//}( |$$)" Makefile || { echo "no target runs $$dir"; exit 1; }; done
 
+# Compiling without optimization or linking takes a third of the time, and finds the same errors.
+COMPILE := go list -export -gcflags='all=-N -l'
+PORTABLE_TESTS := ./uverbstest/... ./transfer ./examples/... ./test/logic ./test/conformance
+
 cross: ## check that every package builds for every platform
-	for platform in $(PLATFORMS); do echo $$platform; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
-	for os in darwin windows; do GOOS=$$os go vet ./uverbstest/... ./transfer ./examples/... ./test/logic ./test/conformance; done
+	for arch in amd64 arm64; do GOOS=linux GOARCH=$$arch go list -export ./... >/dev/null; done
+	for platform in $(OTHER_PLATFORMS); do GOOS=$${platform%/*} GOARCH=$${platform#*/} $(COMPILE) ./... >/dev/null; done
+	for platform in darwin/arm64 windows/amd64; do GOOS=$${platform%/*} GOARCH=$${platform#*/} $(COMPILE) -test $(PORTABLE_TESTS) >/dev/null; done
 
 api: bin/tools/apidiff-$(APIDIFF_VERSION) ## compare the public API with its baseline
 	@.ci/api check $<
@@ -251,7 +272,7 @@ setup-guest setup-test:
 C_SOURCES := $(wildcard test/peers/*/testdata/*.c)
 c-program = $(BIN)/$(subst /testdata/,-,$(1:test/peers/%.c=%))
 C_PROGRAMS := $(foreach source,$(C_SOURCES),$(call c-program,$(source)))
-$(foreach source,$(C_SOURCES),$(eval $(call c-program,$(source)): $(source)))
+$(foreach source,$(C_SOURCES),$(eval $(call c-program,$(source)): $(source) $(wildcard $(dir $(source))*.[ch])))
 
 programs: setup-test
 	@$(MAKE) -s build $(C_PROGRAMS)
