@@ -32,8 +32,22 @@ func (c Config) hasIWARP() bool {
 	return slices.ContainsFunc(nodes, func(n driver.Node) bool { return n.IWARP })
 }
 
+// portTries is how many free ports are tried. The connection manager draws one without asking TCP, which may have it.
+const portTries = 32
+
+func takenByTCP(err error) bool {
+	return errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL)
+}
+
 func (c *Conn) handshakeIWARP(ctx context.Context, s *setup) ([]byte, error) {
-	if err := c.id.Connect(ctx, s.offer); err != nil {
+	err := c.id.Connect(ctx, s.offer)
+	for tries := 1; tries < portTries && takenByTCP(err) && c.cfg.Source.Port() == 0; tries++ {
+		if err := c.renew(ctx, s, 0); err != nil {
+			return nil, err
+		}
+		err = c.id.Connect(ctx, s.offer)
+	}
+	if err != nil {
 		return nil, explainDial(err)
 	}
 	s.touched = true // The end of its socket fails a queue pair, however early.

@@ -39,14 +39,19 @@ func listen(ctx context.Context, space driver.PortSpace, address string, cfg Con
 		return nil, Route{}.failure("listen", err)
 	}
 	return hostport.First(ctx, addrs, func(addr netip.AddrPort) (*Listener, error) {
-		l := &Listener{space: space, addr: addr, cfg: cfg}
-		if err := cfg.deviceFault(explain(l.start(ctx))); err != nil {
+		for tries := 1; ; tries++ {
+			l := &Listener{space: space, addr: addr, cfg: cfg}
+			err := cfg.deviceFault(explain(l.start(ctx)))
+			if err == nil {
+				return l, nil
+			}
 			if l.id != nil {
 				_ = l.id.Close(ctx) // err says more
 			}
-			return nil, l.failure("listen", err)
+			if tries == portTries || addr.Port() != 0 || !errors.Is(err, syscall.EADDRINUSE) {
+				return nil, l.failure("listen", err)
+			}
 		}
-		return l, nil
 	})
 }
 

@@ -53,19 +53,25 @@ func (c *Conn) negotiate(ctx context.Context, s *setup) (driver.CMEvent, error) 
 // ask sends one request. To renew is to get a new identity and a path of that MTU first.
 func (c *Conn) ask(ctx context.Context, s *setup, mtu int, renew bool) (driver.CMEvent, error) {
 	if renew {
-		if err := c.id.Renew(ctx, mtu); err != nil {
+		if err := c.renew(ctx, s, mtu); err != nil {
 			return driver.CMEvent{}, err
 		}
-		renewed, err := pathOf(ctx, c.id, c.path.Load().host)
-		if err = cmp.Or(err, checkQP(renewed, s.qp, uverbs.RC)); err != nil {
-			return driver.CMEvent{}, err
-		}
-		c.path.Store(renewed)
 	}
 	if err := c.id.Connect(ctx, s.offer); err != nil {
 		return driver.CMEvent{}, err
 	}
 	return await(ctx, c.id, driver.CMConnectResponse)
+}
+
+func (c *Conn) renew(ctx context.Context, s *setup, mtu int) error {
+	if err := c.id.Renew(ctx, mtu); err != nil {
+		return err
+	}
+	renewed, err := pathOf(ctx, c.id, c.path.Load().host)
+	if err = cmp.Or(err, checkQP(renewed, s.qp, uverbs.RC)); err == nil {
+		c.path.Store(renewed)
+	}
+	return err
 }
 
 // pause reports false if ctx ended first.

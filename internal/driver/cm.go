@@ -66,7 +66,7 @@ type CMID interface {
 
 	Route(context.Context) (CMRoute, error)
 	// Renew takes an identifier that has a route back to before Connect, with a path of that MTU in bytes. Its port
-	// may change, unless it was bound to one.
+	// may change, unless it was bound to one. On iWARP, which has no paths, the MTU is zero.
 	Renew(ctx context.Context, mtu int) error
 	// QPAttr returns the attributes that take a queue pair to a state. Its Mask means nothing.
 	QPAttr(context.Context, QPState) (QPAttr, error)

@@ -4,9 +4,12 @@ package siw
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -70,6 +73,26 @@ func TestPortsAreTCPs(t *testing.T) {
 	taken := rig.Must(net.Listen("tcp", netip.AddrPortFrom(guest.B.IPv4, 0).String()))(t)
 	defer taken.Close()
 	rig.Refused(t, rig.Err(rdmanet.Listen("rdma", taken.Addr().String())), syscall.EADDRINUSE, "port")
+}
+
+// TCP has half of the few ports that there are.
+func TestAFreePortIsFreeForTCPToo(t *testing.T) {
+	guest.CheckLeaks(t)
+	const setting, first, ports = "/proc/sys/net/ipv4/ip_local_port_range", 20000, 64
+	before := rig.Must(os.ReadFile(setting))(t)
+	defer func() { require.NoError(t, os.WriteFile(setting, before, 0)) }()
+	require.NoError(t, os.WriteFile(setting, fmt.Append(nil, first, first+ports-1), 0))
+	for port := first; port < first+ports; port += 2 {
+		taken := rig.Must(net.Listen("tcp", fmt.Sprint(":", port)))(t)
+		t.Cleanup(func() { require.NoError(t, taken.Close()) })
+	}
+	for range 6 {
+		l := listen(t, guest.B.IPv4)
+		client := rig.Must(rdmanet.Dial("rdma", l.Addr().String()))(t)
+		server := rig.Must(l.AcceptRDMA(rig.Context(t)))(t)
+		require.Equal(t, client.LocalAddr().String(), server.RemoteAddr().String())
+		require.NoError(t, errors.Join(client.Abort(), server.Abort(), l.Close()))
+	}
 }
 
 // A write completes once TCP has it, so Close has to ask the peer.

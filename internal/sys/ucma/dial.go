@@ -73,8 +73,8 @@ func (c *channel) openWith(id *ID, from *file) (err error) {
 		if err = c.migrate(id, from); err == nil {
 			return nil
 		}
-		_ = c.file.close()                   // err says more
-		if !errors.Is(err, syscall.EACCES) { // That means new credentials.
+		_ = c.file.close() // err says more
+		if newCredentials := errors.Is(err, syscall.EACCES); !newCredentials {
 			break
 		}
 	}

@@ -75,17 +75,25 @@ func (id *ID) Renew(ctx context.Context, mtu int) error {
 		return err
 	}
 
-	const selector = 0xc0
-	code, _ := ibta.EncodeMTU(mtu)
-	field := &bytesOf(&path.first.PathRec)[pathMTUByte]
-	*field = *field&selector | uint8(code)
-	err = id.command(ctx, func(c *channel) error {
-		return c.setOption(id, abi.CMOptionIB, abi.CMOptionIBPath, bytesOf(&path.first))
-	})
+	if mtu == 0 {
+		err = id.ResolveRoute(ctx)
+	} else {
+		err = id.setPath(ctx, &path.first, mtu)
+	}
 	if err != nil {
 		return err
 	}
 	return id.await(ctx, driver.CMRouteResolved, driver.CMRouteError)
+}
+
+func (id *ID) setPath(ctx context.Context, path *abi.PathRecData, mtu int) error {
+	const selector = 0xc0
+	code, _ := ibta.EncodeMTU(mtu)
+	field := &bytesOf(&path.PathRec)[pathMTUByte]
+	*field = *field&selector | uint8(code)
+	return id.command(ctx, func(c *channel) error {
+		return c.setOption(id, abi.CMOptionIB, abi.CMOptionIBPath, bytesOf(path))
+	})
 }
 
 // await passes over what is left of the kernel's earlier identifier.
