@@ -155,7 +155,7 @@ func TestRefusals(t *testing.T) {
 		{"-pages 64k true", "", `unknown page size "64k"`, 125},
 		{"-arch arm64 -device mlx5 true", "", "needs an amd64 guest", 125},
 		{"-links 0 true", "", "1 to 10 links, not 0", 125},
-		{"-links 2 -device efa true", "", "only rxe has", 125},
+		{"-links 2 -device efa true", "", "only rxe and siw have", 125},
 		{"-forward 0.0.0.0:80 true", "", "without an address", 2},
 		{"-forward 65536 true", "", "a port from 1 to 65535", 2},
 		{"-kernel 5.4 true", "", "not 5.10, 6.1, 6.12, newest or a readable image", 125},
