@@ -132,7 +132,8 @@ test-arm64-16k: programs ## and with 16 KiB pages
 	$(timed) GOARCH=arm64 go $(call in-guest,-pages 16k) -short ./test/rxe $(call brief,-run 'IPv4/(Table|Memory|Queue|CQ|SRQ)')
 
 # These need datagrams, immediate data, retries or the refusal of a request, which iWARP does not have.
-NOT_ON_IWARP := Multicast|Lookup|Confirmation|Options|Endless|LateReceive|Silent|LinkDown|KeyOpens|BadPeers|OldDescriptor
+# Credentials interrupts TCP's handshakes, which siw's listener does not survive.
+NOT_ON_IWARP := Credentials|Multicast|Lookup|Confirmation|Options|Endless|LateReceive|Silent|LinkDown|KeyOpens|BadPeers|OldDescriptor
 
 test-siw: programs ## iWARP on siw: conformance, and then rdmacm, rdmanet, C rsockets and transfer
 	$(timed) go $(call in-guest,-device siw) ./test/siw

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/sys/abi"
@@ -82,21 +83,27 @@ func (c *channel) openWith(id *ID, from *file) (err error) {
 	return err
 }
 
-// connect gives up when ctx or the ID ends.
+// dialGrace lets a handshake with a host that answers come to its end. A TCP connection that closes before it has sent
+// its request can end siw's listener (siw_cm_llp_state_change in the kernel's siw_cm.c takes it for that).
+const dialGrace = 100 * time.Millisecond
+
+// connect gives up soon after ctx or the ID ends.
 func (c *channel) connect(ctx context.Context, id *ID, p driver.CMParams) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	waiting, stop := context.WithCancel(context.Background())
+	defer stop()
 	go func() {
 		select {
 		case <-id.ended:
-			cancel()
 		case <-ctx.Done():
+		case <-waiting.Done():
+			return
 		}
+		time.AfterFunc(dialGrace, stop)
 	}()
 	request := abi.CMConnect{ID: id.handle, ConnParam: encodeParams(p)}
 	for moves := 0; ; moves++ {
-		command, old := new(scratch), c.file // The end of ctx may spoil it late.
-		err := old.writeUntil(ctx, command.encode(abi.CMCmdConnect, bytesOf(&request), 0), &command.header.Cmd)
+		command, old := new(scratch), c.file // The end of the wait may spoil it late.
+		err := old.writeUntil(waiting, command.encode(abi.CMCmdConnect, bytesOf(&request), 0), &command.header.Cmd)
 		if moves == maxMoves || !c.stale(err) {
 			return err
 		}
