@@ -134,9 +134,11 @@ func (l *link) explain(err error) error {
 		return fmt.Errorf("%w: %w", syscall.ETIMEDOUT, err)
 	case errors.Is(err, uverbs.ErrDeviceLost):
 		return err
-	case errors.Is(l.cm.Err(), uverbs.ErrDeviceLost): // On iWARP the flush comes first.
-		return unwrapOp(l.cm.Err())
-	case errors.Is(l.cm.Err(), rdmacm.ErrDisconnected):
+	}
+	switch ended := l.cm.Err(); {
+	case errors.Is(ended, uverbs.ErrDeviceLost): // On iWARP the flush comes first.
+		return unwrapOp(ended)
+	case errors.Is(ended, rdmacm.ErrDisconnected):
 		return errReset
 	case errors.Is(err, uverbs.ErrFlushed):
 		return fmt.Errorf("%w: the device has failed the connection, as it does when the link goes down: %w",

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -235,7 +234,7 @@ func (l *lane) release(b *burst) {
 func (l *lane) attrs() []slog.Attr {
 	return []slog.Attr{
 		slog.String("peer", l.peer.address), slog.Any("device", l.local.dev),
-		slog.Any("remote", netip.AddrFrom16(l.remote.GID).Unmap()),
+		slog.Any("remote", railAddr(l.remote)),
 	}
 }
 

@@ -73,8 +73,7 @@ type evidence uint8
 
 const (
 	byInference evidence = iota // Requests were flushed.
-	byModify
-	byFail
+	byProgram
 	byDevice
 )
 
@@ -124,7 +123,7 @@ func (qp *QP) Fail(reason error) error {
 		if reason == nil {
 			return faultf(ErrInvalid, "the reason is nil")
 		}
-		qp.blame(byFail, reason) // This comes first, so that whoever the flush wakes finds it.
+		qp.blame(byProgram, reason) // This comes first, so that whoever the flush wakes finds it.
 		return qp.modify(&QPAttr{State: Set(StateError)})
 	})
 }
@@ -136,18 +135,19 @@ var (
 		"refused")
 )
 
-// blame records a cause, unless one as good is known. Of two that the program has given, the first stays.
+// blame records a cause, unless one as good is known.
 func (qp *QP) blame(e evidence, cause error) {
 	for {
 		known := qp.health.cause.Load()
-		if known != nil && (known.evidence >= e || known.evidence == byModify && e == byFail) {
+		if known != nil && known.evidence >= e {
 			return
 		}
 		err := qp.newError("failed", &fault{strings.TrimPrefix(cause.Error(), "uverbs: "), []error{ErrQPFailed, cause}})
 		if !qp.health.cause.CompareAndSwap(known, &verdict{err, e}) {
 			continue
 		}
-		if logger := qp.object.dev.logger.Load(); logger != nil && e != byModify {
+		routine := cause == errModified //nolint:errorlint // A reason that wraps it is the program's own.
+		if logger := qp.object.dev.logger.Load(); logger != nil && !routine {
 			go logger.Warn("QP failed", "qp", qp, "cause", err) // A handler must not run under the CQ's lock.
 		}
 		return

@@ -101,7 +101,7 @@ func (qp *QP) move(from QPState, attr *QPAttr, k driver.QPAttr) error {
 		return err
 	}
 	if to == StateError {
-		qp.blame(byModify, errModified) // This comes first, so that whoever the flush wakes finds it.
+		qp.blame(byProgram, errModified) // This comes first, so that whoever the flush wakes finds it.
 	}
 	if err := qp.transition(&k); err != nil {
 		if from == StateSQD && errors.Is(err, syscall.EINVAL) {

@@ -63,6 +63,16 @@ func (c *channel) withCredentials(f func() error) error {
 	return err
 }
 
+// inTurn runs steps as withCredentials does, until one fails. A move repeats only the step that met it.
+func (c *channel) inTurn(steps ...func() error) error {
+	for _, step := range steps {
+		if err := c.withCredentials(step); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // stale tells a change of credentials from a command's own EACCES, such as that
 // for a privileged port. An empty write fails either way, but differently.
 func (c *channel) stale(err error) bool {

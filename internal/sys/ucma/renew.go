@@ -15,17 +15,16 @@ import (
 
 // replace destroys the kernel's side of id, and makes another that is bound to local. If that fails, the ID ends.
 func (c *channel) replace(id *ID, local netip.AddrPort, then func() error) error {
-	for _, step := range []func() error{
+	err := c.inTurn(
 		func() error { return c.release(id) },
 		func() error { return c.create(id) },
 		func() error { return c.setOptions(id) },
 		func() error { return c.bind(id, local) },
 		then,
-	} {
-		if err := c.withCredentials(step); err != nil {
-			id.end(fmt.Errorf("the address %v was lost: %w", local, err))
-			return id.Err()
-		}
+	)
+	if err != nil {
+		id.end(fmt.Errorf("the address %v was lost: %w", local, err))
+		return id.Err()
 	}
 	return nil
 }

@@ -19,14 +19,9 @@ func (c *channel) addTwin(id *ID) error {
 		return err
 	}
 	id.twin = twin
-	for _, step := range []func() error{
+	return c.inTurn(
 		func() error { return c.setOptions(twin) },
 		func() error { return c.bind(twin, netip.AddrPortFrom(netip.IPv4Unspecified(), route.Local.Port())) },
 		func() error { return c.listen(twin) },
-	} {
-		if err := c.withCredentials(step); err != nil {
-			return err
-		}
-	}
-	return nil
+	)
 }

@@ -20,10 +20,7 @@ func connectTests() []test {
 			on(rc, "Established", connectEstablished).given(establishedEvent),
 			on(rc, "Refused", connectRefused),
 		})
-	for i := range tests {
-		tests[i] = tests[i].given(endpoints)
-	}
-	return append(tests, on(rc, "NoReads", connectNoReads))
+	return append(allGiven(endpoints, tests), on(rc, "NoReads", connectNoReads))
 }
 
 // A new QP takes receives, and says what it needs before it sends.

@@ -10,8 +10,8 @@ import (
 )
 
 // These tests stand in for those that iWARP's rules leave out of the other subjects.
-func iwarpTests() (tests []test) {
-	for _, t := range []test{
+func iwarpTests() []test {
+	return allGiven(overTCP, []test{
 		on(0, "Addresses", iwarpAddresses),
 		on(0, "OnlyByConnectionManager", iwarpOnlyByCM),
 		on(0, "ReadBuffer", iwarpReadBuffer),
@@ -22,10 +22,7 @@ func iwarpTests() (tests []test) {
 		on(0, "BufferClosed", iwarpBufferClosed),
 		on(0, "PostAfterFailure", iwarpPostAfterFailure),
 		on(0, "FlushWakes", iwarpFlushWakes),
-	} {
-		tests = append(tests, t.given(overTCP))
-	}
-	return tests
+	})
 }
 
 // awaitEnd returns once both ends know that their connection has ended.

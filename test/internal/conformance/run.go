@@ -64,6 +64,14 @@ func (t test) given(more traits) test {
 	return t
 }
 
+// allGiven is given for each of the tests.
+func allGiven(more traits, tests []test) []test {
+	for i := range tests {
+		tests[i] = tests[i].given(more)
+	}
+	return tests
+}
+
 // Sets of transports, for over.
 var (
 	everyType = []uverbs.QPType{uverbs.RC, uverbs.UC, uverbs.UD, uverbs.SRD}
