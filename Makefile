@@ -248,7 +248,7 @@ listed: ## check that a target runs each package of integration tests
 	@grep -rlE --include='*_test.go' '^//go:build (.* )?integration' . | xargs dirname | sort -u | while read -r dir; do \
 		grep -qE -- " $${dir/test\/peers\//}( |$$)" Makefile || { echo "no target runs $$dir"; exit 1; }; done
 
-# Compiling without optimization or linking takes a third of the time, and finds the same errors.
+# Compiling without optimization or linking is quicker, and finds what does not compile.
 COMPILE := go list -export -gcflags='all=-N -l'
 PORTABLE_TESTS := ./uverbstest/... ./transfer ./examples/... ./test/logic ./test/conformance
 

@@ -77,7 +77,7 @@ func (m *mailbox) replenish(qp *uverbs.QP, n int) error {
 const cPeerPatience = time.Second
 
 // letPeerSpeak waits for the first message of the side that has dialled. siw fails a handshake whose answer is followed
-// at once by data, and a card may hold that data back (RFC 5044, section 7.1.2).
+// at once by data, and a card may hold that data back.
 func (l *link) letPeerSpeak(ctx context.Context, peer rsocket.Hello) {
 	if !peer.Extended {
 		var cancel context.CancelFunc

@@ -15,7 +15,7 @@ var errTCPEnded = errors.New("its TCP connection has ended; the peer has closed 
 	"its key or for want of a receive")
 
 // sinkAccess returns the right that the buffer of a read needs. An iWARP peer answers with a write to that buffer's
-// key (RFC 5040, section 5.2). siw would do without the right, and a card would not.
+// key. siw would do without the right, and a card would not.
 func (d *Device) sinkAccess() Access {
 	if d.attr.IWARP {
 		return AccessRemoteWrite

@@ -171,7 +171,11 @@ func failurePostAfter(e *env) {
 func failureTargetIsTold(e *env) {
 	x, y := e.pair(uverbs.QPConfig{})
 	events, waiter := y.Events(), startWaiter(e, y.RecvCQ)
-	x.Post(func(b uverbs.Batch) { b.WriteInline(1, y.Alloc(8, 0).Remote(), 0, []byte("x")) })
+	denied := unusable
+	if e.does(overTCP) { // siw raises the event only for a key that it knows.
+		denied = y.Alloc(8, 0).Remote()
+	}
+	x.Post(func(b uverbs.Batch) { b.WriteInline(1, denied, 0, []byte("x")) })
 	require.Same(e, y.QP, rig.AwaitEvent(e, events, uverbs.EventQPAccessError).QP)
 	rig.Refused(e, rig.Await(e, waiter), uverbs.ErrQPFailed, y.QP.String())
 	rig.Quiet(e, y.RecvCQ)
