@@ -27,7 +27,8 @@ type Listener struct {
 // means every RDMA device, present and future, and port 0 a free port. Except
 // on iWARP, these ports are not TCP's: the same number can be open for both. A loopback address
 // is refused, as it would not keep other hosts out. A listener on one address
-// follows it to another device, as when a bond fails over. ctx bounds only this call.
+// follows it to another device, as when a bond fails over, and ends if no device
+// has the address ten seconds later. ctx bounds only this call.
 func Listen(ctx context.Context, address string, cfg Config) (*Listener, error) {
 	return listen(ctx, driver.SpaceConnected, address, cfg)
 }

@@ -40,22 +40,39 @@ func TestConnectionOutlivesAFailedARP(t *testing.T) {
 
 func TestListenerFollowsABond(t *testing.T) {
 	on(t, guest.RXE)
+	// A failover deletes all of the bond's GIDs and adds them again, in the background. The other addresses make that
+	// take long enough for the listener to meet it.
 	const address = "203.0.113.1"
 	change(t, `modprobe bonding max_bonds=0; ip link add bond0 type bond mode active-backup fail_over_mac active
 		for slave in one two; do ip link add $slave type veth peer name $slave-far; ip link set $slave master bond0; ip link set $slave-far up; done
+		seq -f 'address add 198.51.100.%g/32 dev bond0' 200 | ip -batch -
 		ip address add `+address+`/24 dev bond0; ip link set bond0 up; rdma link add bonded type rxe netdev bond0`,
 		"rdma link delete bonded; for link in bond0 one two; do ip link delete $link; done")
 	t.Run("failover", func(t *testing.T) {
-		awaitGID(t, rig.Open(t, "bonded", netip.Addr{}).Dev, netip.MustParseAddr(address))
-		listening, _ := echo(t, address+":0", rdmanet.Options{})
+		dev := rig.Open(t, "bonded", netip.Addr{}).Dev
+		marker := netip.MustParseAddr(address)
+		awaitGID(t, dev, marker)
+		listening, failures := echo(t, address+":0", rdmanet.Options{})
 		listener := func() string {
 			return shell(t, "rdma resource show cm_id | grep -o 'cm-idn [0-9]* state LISTEN' || true")
 		}
-		before := listener()
-		require.NotEmpty(t, before)
-		shell(t, "ip link set bond0 type bond active_slave two")
-		rig.Until(t, "a new listener", func() bool { now := listener(); return now != "" && now != before })
-		echoes(t, dial(t, listening, rdmanet.Options{}))
+		for _, slave := range []string{"two", "one", "two", "one"} {
+			before := listener()
+			require.NotEmpty(t, before)
+			shell(t, "ip link set bond0 type bond active_slave "+slave)
+			rig.Until(t, "a new listener", func() bool {
+				if len(failures) > 0 {
+					require.NoError(t, <-failures)
+				}
+				now := listener()
+				return now != "" && now != before
+			})
+			// The kernel changes GIDs in order, so the table is whole once it has that of a later address.
+			marker = marker.Next()
+			shell(t, "ip address add "+marker.String()+"/24 dev bond0")
+			awaitGID(t, dev, marker)
+			echoes(t, dial(t, listening, rdmanet.Options{}))
+		}
 	})
 }
 

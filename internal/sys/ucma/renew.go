@@ -2,9 +2,11 @@ package ucma
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"github.com/goverbs/goverbs/internal/driver"
 	"github.com/goverbs/goverbs/internal/ibta"
@@ -13,34 +15,58 @@ import (
 
 // The kernel's identifiers only go forward. To go back, an ID gets a new one.
 
-// replace destroys the kernel's side of id, and makes another that is bound to local. If that fails, the ID ends.
+// replace destroys the kernel's side of id, and makes another that is bound to local.
 func (c *channel) replace(id *ID, local netip.AddrPort, then func() error) error {
-	err := c.inTurn(
+	return c.inTurn(
 		func() error { return c.release(id) },
 		func() error { return c.create(id) },
 		func() error { return c.setOptions(id) },
 		func() error { return c.bind(id, local) },
 		then,
 	)
-	if err != nil {
-		id.end(fmt.Errorf("the address %v was lost: %w", local, err))
-		return id.Err()
-	}
-	return nil
+}
+
+// lose ends an ID that could not be replaced, and returns the reason that it ended for.
+func (id *ID) lose(local netip.AddrPort, cause error) error {
+	id.end(fmt.Errorf("the address %v was lost: %w", local, cause))
+	return id.Err()
 }
 
 // listenAgain follows a bond's failover. A listener on one address is bound to the device that had it at the time,
 // and the kernel only tells it that this may have changed (cma_netdev_change in core/cma.c).
 func (c *channel) listenAgain(id *ID) error {
 	route, err := c.route(id)
-	if err != nil {
-		return err
+	if err == nil {
+		go id.follow(route.Local)
 	}
-	// The ID itself reports a failure of this.
-	if c.replace(id, route.Local, func() error { return c.listen(id) }) == nil && id.spec.FailedOver != nil {
-		go id.spec.FailedOver(route.Local)
+	return err
+}
+
+// A failover deletes the bond's GIDs and adds them again, in the background (netdevice_event in core/roce_gid_mgmt.c).
+// Until that is done, no device has the address, or the old one does.
+const (
+	failoverPause    = 50 * time.Millisecond
+	failoverPatience = 10 * time.Second
+)
+
+// follow listens on local again, once a device has it. It waits off the thread, which has other IDs to serve.
+func (id *ID) follow(local netip.AddrPort) {
+	for deadline := time.Now().Add(failoverPatience); ; {
+		time.Sleep(failoverPause)
+		err := id.command(context.Background(), func(c *channel) error {
+			return c.replace(id, local, func() error { return c.listen(id) })
+		})
+		switch {
+		case err == nil:
+			if id.spec.FailedOver != nil {
+				id.spec.FailedOver(local)
+			}
+			return
+		case !errors.Is(err, syscall.ENODEV) || id.Err() != nil || time.Now().After(deadline):
+			_ = id.lose(local, err) // The ID itself reports this.
+			return
+		}
 	}
-	return nil
 }
 
 // pathReply is the answer to a query of the first path.
@@ -65,7 +91,10 @@ func (id *ID) Renew(ctx context.Context, mtu int) error {
 		}
 		id.handshaking = false
 		local := netip.AddrPortFrom(route.Local.Addr(), id.bound.Port())
-		return c.replace(id, local, func() error { return c.resolveAddr(id, route.Remote) })
+		if err := c.replace(id, local, func() error { return c.resolveAddr(id, route.Remote) }); err != nil {
+			return id.lose(local, err)
+		}
+		return nil
 	})
 	if err == nil {
 		err = id.await(ctx, driver.CMAddrResolved, driver.CMAddrError)
