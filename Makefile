@@ -201,8 +201,9 @@ BENCH := -run '^$$' -bench
 bench-rxe: programs ## posting, bandwidth and round trips beside libibverbs, in a guest
 	$(PEERS) $(call in-guest) $(BENCH) Rxe -benchtime 30x ./rxe
 
-bench-mlx5: setup-test ## the mlx5 data path beside libmlx5, on a pretend kernel
+bench-mlx5: setup-test ## the mlx5 data path beside libmlx5 and UCX, on a pretend kernel
 	$(PINNED_PEERS) test $(BENCH) Mlx5 -benchtime 200x $(TESTFLAGS) ./mlx5
+	$(PINNED_PEERS) test $(BENCH) UCX -benchtime 200x $(TESTFLAGS) ./ucx
 
 bench-efa: setup-test ## the EFA data path beside libefa, on a pretend kernel
 	$(PINNED_PEERS) test $(BENCH) EFA -benchtime 200x $(TESTFLAGS) ./efa

@@ -1,12 +1,13 @@
 #!/bin/bash
-# rdma-core.sh install: puts the pinned rdma-core from conda-forge into the cache, if there is micromamba.
-# rdma-core.sh COMMAND...: runs a command whose cgo uses that rdma-core if it is there, and else the system's.
-# With GOVERBS_RDMA_CORE=system, both leave the pinned one alone.
+# rdma-core.sh install: puts the pinned rdma-core and UCX from conda-forge into the cache, if there is micromamba.
+# rdma-core.sh COMMAND...: runs a command whose cgo uses those if they are there, and else the system's.
+# With GOVERBS_RDMA_CORE=system, both leave the pinned ones alone.
 set -euo pipefail
 
 version=65.0
+ucx=1.22.0
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/goverbs
-prefix=$cache/rdma-core-$version
+prefix=$cache/rdma-core-$version-ucx-$ucx
 complete=$prefix/.complete
 
 # The installer writes the prefix into the libraries, so it cannot install aside and rename.
@@ -16,12 +17,12 @@ install() {
 	exec {lock}>"$prefix.lock"
 	flock "$lock"
 	[[ ! -e $complete ]] || return 0
-	echo "setup: installing rdma-core $version into $prefix"
+	echo "setup: installing rdma-core $version and UCX $ucx into $prefix"
 	rm -rf "$prefix"
-	if micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "rdma-core=$version" >/dev/null; then
+	if micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "rdma-core=$version" "ucx=$ucx" >/dev/null; then
 		touch "$complete"
 	else
-		echo "setup: rdma-core $version cannot be had; the system's version will judge" >&2
+		echo "setup: rdma-core $version and UCX $ucx cannot be had; the system's versions will judge" >&2
 	fi
 }
 

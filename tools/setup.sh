@@ -13,7 +13,7 @@ case ${1-} in
 guest) ;;
 test)
 	packages+=(gcc git libc6-dev libelf1 qemu-user
-		ibverbs-providers ibverbs-utils libibverbs-dev librdmacm-dev rdmacm-utils perftest python3-pyverbs)
+		ibverbs-providers ibverbs-utils libibverbs-dev librdmacm-dev libucx-dev rdmacm-utils perftest python3-pyverbs)
 	mapfile -t packages < <(printf '%s\n' "${packages[@]}" qemu-system-{arm,x86} | sort -u)
 	;;
 *) echo "usage: $0 guest|test" >&2 && exit 2 ;;

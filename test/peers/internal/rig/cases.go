@@ -95,12 +95,12 @@ const signalEvery = 16
 // Requests is the size of a sample. It gives each QP a whole batch and a whole unsignalled run.
 func (c Case) Requests() int { return max(256, signalEvery*c.QPs) }
 
-// depth is that of each QP's queues: uverbs' default, unless a sample needs more.
-func (c Case) depth() int { return max(64, c.Requests()/c.QPs) }
+// Depth is that of each QP's queues: uverbs' default, unless a sample needs more.
+func (c Case) Depth() int { return max(64, c.Requests()/c.QPs) }
 
-// postBatch is the number of requests that a QP takes in its turn. When polling is timed,
+// PostBatch is the number of requests that a QP takes in its turn. When polling is timed,
 // neighbouring completions belong to different QPs.
-func (c Case) postBatch() int {
+func (c Case) PostBatch() int {
 	if c.shape().polled {
 		return 1
 	}

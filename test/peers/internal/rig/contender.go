@@ -59,7 +59,7 @@ func (c *Contender) complete(n int, visit func(entry []byte)) {
 	if c.rig.shape().receive {
 		complete = c.card.CompleteReceive
 	}
-	batch := c.rig.postBatch()
+	batch := c.rig.PostBatch()
 	for i := range n {
 		qp := i / batch % len(c.qps)
 		entry := complete(c.qps[qp])

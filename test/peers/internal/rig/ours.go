@@ -29,8 +29,8 @@ func (r *Rig) Ours() *Contender {
 	dev, pd := r.Kernel.OpenOurs()
 	s := &ours{
 		remote: uverbs.NewRemote(RemoteAddress, len(r.Memory), RemoteKey),
-		batch:  r.postBatch(), inline: shape.inline, signalMask: r.signalMask(),
-		recvs: make([]uverbs.Recv, r.postBatch()), completions: make([]uverbs.Completion, r.Batch),
+		batch:  r.PostBatch(), inline: shape.inline, signalMask: r.signalMask(),
+		recvs: make([]uverbs.Recv, r.PostBatch()), completions: make([]uverbs.Completion, r.Batch),
 	}
 	var err error
 	s.mr, err = pd.Register(r.Memory, uverbs.AccessLocalWrite)
@@ -53,7 +53,7 @@ func (r *Rig) Ours() *Contender {
 	}
 	for range r.QPs {
 		qp, err := pd.CreateQP(uverbs.QPConfig{
-			Type: r.qpType(), SendCQ: s.cq, SRQ: s.srq, SendDepth: r.depth(), RecvDepth: r.depth(),
+			Type: r.qpType(), SendCQ: s.cq, SRQ: s.srq, SendDepth: r.Depth(), RecvDepth: r.Depth(),
 			MaxSendSGE: sendSGEs, MaxRecvSGE: 1, MaxInline: r.provider.MaxInline,
 		})
 		require.NoError(tb, err)

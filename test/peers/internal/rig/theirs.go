@@ -121,7 +121,7 @@ func (r *Rig) newLoop(w way) *loop {
 	*l = C.struct_loop{
 		cq: (*C.struct_ibv_cq)(cfg.SendCQ.Pointer()), local: C.uint64_t(verbs.Address(r.Memory)),
 		lkey:     C.uint32_t(mr.LKey),
-		qp_count: C.int(r.QPs), post_batch: C.int(r.postBatch()), poll_batch: C.int(r.Batch),
+		qp_count: C.int(r.QPs), post_batch: C.int(r.PostBatch()), poll_batch: C.int(r.Batch),
 		opcode: C.enum_ibv_wr_opcode(shape.opcode), inline_size: C.int(shape.inline),
 		signal_mask: C.int(r.signalMask()),
 		two_buffers: C.bool(shape.twoBuffers), receive: C.bool(shape.receive), build: C.bool(w.builds),
@@ -148,7 +148,7 @@ func (r *Rig) newLoop(w way) *loop {
 // theirConfig creates the queues that the QPs share, and describes the QPs.
 func (r *Rig) theirConfig(dev *verbs.Device, w way) verbs.QPConfig {
 	cfg := verbs.QPConfig{
-		Type: verbs.RC, SendDepth: r.depth(), RecvDepth: r.depth(),
+		Type: verbs.RC, SendDepth: r.Depth(), RecvDepth: r.Depth(),
 		SendSGEs: sendSGEs, RecvSGEs: 1, Inline: r.provider.MaxInline,
 	}
 	if w.pollsLazily || w.threadDomain && r.provider.PollsLazily {
