@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goverbs/goverbs/internal/driver"
+	"github.com/goverbs/goverbs/internal/latch"
 )
 
 // A budget keeps a CQ from overrunning, which an EFA does not report: entries would just vanish.
@@ -16,12 +17,15 @@ import (
 type budget struct {
 	depth    int
 	unbooked int // under the CQ's lock
-	shared   atomic.Int64
+
+	// Refunds are all made under the CQ's lock, so counting them apart spares each completion a locked instruction.
+	spent   atomic.Uint64
+	granted latch.Counter // It is the depth, and every refund so far.
 }
 
 func (b *budget) init(depth, ring uint32) {
 	b.depth, b.unbooked = int(depth), int(ring-depth)
-	b.shared.Store(int64(depth))
+	b.granted.Store(uint64(depth))
 }
 
 // join makes q one of the CQ's queues.
@@ -42,17 +46,17 @@ func (b *budget) leave(q *workQueue) {
 
 func (b *budget) spend(n int) error {
 	for {
-		left := b.shared.Load()
-		if left < int64(n) {
+		spent := b.spent.Load() // In the other order, a post could be refused although there was always room.
+		if spent+uint64(n) > b.granted.Load() {
 			return errCQFull
 		}
-		if b.shared.CompareAndSwap(left, left-int64(n)) {
+		if b.spent.CompareAndSwap(spent, spent+uint64(n)) {
 			return nil
 		}
 	}
 }
 
-func (b *budget) refund(n int) { b.shared.Add(int64(n)) }
+func (b *budget) refund(n int) { b.granted.Store(b.granted.Peek() + uint64(n)) }
 
 var errCQFull = fmt.Errorf("its CQ could overrun, so poll that or give it a greater depth: the completion %w",
 	driver.ErrQueueFull)

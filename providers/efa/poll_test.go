@@ -135,9 +135,9 @@ func TestACQCannotOverrun(t *testing.T) {
 	r.poll(1)
 	require.NoError(t, send(), "polling makes room")
 	other.Reset()
-	assert.EqualValues(t, 2, r.cq.budget.shared.Load())
+	assert.EqualValues(t, 2, r.cq.budget.granted.Load()-r.cq.budget.spent.Load())
 	r.Detach()
-	assert.EqualValues(t, 4, r.cq.budget.shared.Load())
+	assert.EqualValues(t, 4, r.cq.budget.granted.Load()-r.cq.budget.spent.Load())
 	assert.Equal(t, 4, r.cq.budget.unbooked)
 }
 

@@ -81,8 +81,11 @@ func (q *recvQueue) Hand() {
 //
 //go:nosplit
 func (q *recvQueue) Post(id uint64, buf driver.SGE) error {
-	if q.Next() == q.Limit() || q.budget != nil || q.reserved != 0 {
+	if q.Next() == q.Limit() || q.reserved != 0 {
 		return q.Receives.Post(id, buf)
+	}
+	if err := q.admit(1); err != nil {
+		return err
 	}
 	q.write(q.Add(id, driver.OpRecv, 0), buf, onlyBuffer)
 	q.Hand()
