@@ -55,6 +55,8 @@ func refusal(reply wire.Frame) error {
 		return ErrNoSegment
 	case wire.Denied:
 		return ErrDenied
+	case wire.Invalid:
+		return invalidf("the peer refuses: %.300q", reply.Payload)
 	default:
 		return fmt.Errorf("the peer refuses: %.300q", reply.Payload)
 	}

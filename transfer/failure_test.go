@@ -188,6 +188,7 @@ func TestWithdrawingRevokesForGoodAndSparesOthers(t *testing.T) {
 		assert.ErrorIs(t, errOf(staleToo.FetchAdd(t.Context(), 0, 1)), transfer.ErrNoSegment)
 		assert.True(t, bytes.Equal(s.local, s.theirs))
 		assert.Equal(t, make([]byte, 4096), memory)
+		assert.Zero(t, s.peer.Stats().Failovers, w.logged())
 	})
 }
 
@@ -197,6 +198,7 @@ func TestAPeerThatRestartsIsReconnected(t *testing.T) {
 		w.cable().cut()
 		synctest.Wait()
 		w.roundTrip(s)
+		assert.Zero(t, s.peer.Stats().Failovers, "no link has failed")
 
 		w.restart()
 		fresh := make([]byte, 4096)

@@ -250,12 +250,14 @@ func (l *lane) fail(cause error) {
 	if errors.As(cause, &completion) && completion.Status == uverbs.StatusBadResponse {
 		s.readsByMTU = true
 	}
-	if l.up && !errors.Is(cause, errCancelled) && p.err == nil {
+	// A refusal or a cancellation says nothing against the link, which is tried again at once. Two goroutines may
+	// poll, so a flush can get here before the refusal that caused it, but the QP knows which came first.
+	blameless := errors.Is(cause, errCancelled) || isRefusal(cause) || l.up && isRefusal(l.qp.Err())
+	if l.up && !blameless && p.err == nil && p.session != nil {
 		p.stats.Failovers++
 		e.log(slog.LevelWarn, "link failed", append(l.attrs(), slog.Any("cause", cause))...)
 	}
-	// A refusal or a cancellation says nothing against the link, which is tried again at once.
-	if !l.up || !errors.Is(cause, errCancelled) && !isRefusal(cause) && !l.mayBeRefusal(cause) {
+	if !l.up || !blameless && !l.mayBeRefusal(cause) {
 		s.due, s.err = time.Now().Add(backoff(s.failures)), cause
 		s.failures++
 	}

@@ -87,6 +87,7 @@ func TestAtomics(t *testing.T) {
 		assert.EqualValues(t, 5, binary.NativeEndian.Uint64(s.theirs[8:]))
 		err := errOf(s.remote.FetchAdd(t.Context(), 3, 1))
 		assert.ErrorContains(t, err, "multiple of 8")
+		assert.ErrorIs(t, err, uverbs.ErrInvalid)
 		assert.NotErrorIs(t, err, transfer.ErrUnknownOutcome)
 	})
 }
@@ -150,6 +151,8 @@ func TestBadInputIsNamed(t *testing.T) {
 			"(MaxMessage) is 10": {w.server.Peers()[0].Send(ctx, make([]byte, 11)), uverbs.ErrInvalid},
 			"this machine has sim0, sim1": {errOf(transfer.New(transfer.Config{Host: w.clientHost,
 				Devices: []string{"sim0", "x"}})), uverbs.ErrNoDevice},
+			"no usable device": {errOf(transfer.New(transfer.Config{Host: w.fabric.Host(), RequireRDMA: true})),
+				uverbs.ErrNoDevice},
 			"excludes": {errOf(transfer.New(transfer.Config{NoRDMA: true,
 				RequireRDMA: true})), uverbs.ErrInvalid},
 		} {

@@ -59,7 +59,8 @@ func (e *Engine) openRails() error {
 		}
 	}
 	if len(e.rails) == 0 && c.RequireRDMA {
-		return errors.Join(fmt.Errorf("%w: this machine has no usable device", ErrNoRDMA), errors.Join(reasons...))
+		return errors.Join(fmt.Errorf("%w: this machine has no usable device (%w)", ErrNoRDMA, uverbs.ErrNoDevice),
+			errors.Join(reasons...))
 	}
 	return nil
 }

@@ -81,7 +81,7 @@ func (s *session) serveAtomic(payload []byte, reply replier) error {
 	}
 	word, aligned := wordAt(memory)
 	if !aligned {
-		reply(wire.Failed, []byte("the word's address is not a multiple of 8"))
+		reply(wire.Invalid, []byte("the word's address is not a multiple of 8"))
 		return nil
 	}
 	var old uint64

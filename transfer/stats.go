@@ -6,8 +6,8 @@ import (
 	"github.com/goverbs/goverbs/uverbs"
 )
 
-// PeerStats describe what this side does with a peer, at one moment. What the peer reads and writes by RDMA is not
-// seen here.
+// PeerStats describe what this side does with a peer, at one moment. What the peer reads and writes, by RDMA or
+// TCP, is not seen here.
 type PeerStats struct {
 	Transport Transport
 	Connected bool
@@ -17,7 +17,7 @@ type PeerStats struct {
 	Operations, Failed uint64 // that are done, and those of them that failed
 
 	RDMABytes, TCPBytes uint64 // that were read or written
-	Failovers           uint64 // links that failed while they were up
+	Failovers           uint64 // links that failed while they were up; on iWARP, a refusal can look like that
 	Reconnects          uint64
 }
 

@@ -34,6 +34,7 @@ const (
 	NoSegment
 	Denied
 	Failed
+	Invalid
 )
 
 // A Body is the part of a payload that has a fixed size.
