@@ -15,9 +15,8 @@ import (
 // bind gives id a local address.
 func (c Config) bind(ctx context.Context, id driver.CMID, addr netip.AddrPort) error {
 	if addr.Addr().IsLoopback() {
-		return fmt.Errorf("%v is a loopback address, which the kernel would take for every device; use the address "+
-			"of one (%w)",
-			addr.Addr(), syscall.EADDRNOTAVAIL)
+		return fmt.Errorf("%w has the loopback address %v, which the kernel would take for every device; use the "+
+			"address of one (%w)", uverbs.ErrNoDevice, addr.Addr(), syscall.EADDRNOTAVAIL)
 	}
 	return c.explainBind(addr, id.Bind(ctx, addr))
 }

@@ -18,6 +18,8 @@
 // A failed connection gives the errno that TCP would: [syscall.ECONNREFUSED],
 // [syscall.ECONNRESET] if the peer ended without closing, [syscall.ETIMEDOUT]
 // if it stopped answering, [syscall.EPIPE] for a write after it closed.
-// Where RDMA cannot serve an address, Dial and Listen match [uverbs.ErrNoDevice],
-// which is the sign to fall back to TCP.
+// Where no device of this host serves an address, Dial and Listen match
+// [uverbs.ErrNoDevice]. A listener on a wildcard waits for devices instead, and
+// a peer without RDMA is only silent. So to fall back to TCP, listen on both,
+// and dial TCP after any failure of a dial that has a timeout.
 package rdmanet

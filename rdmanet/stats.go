@@ -24,7 +24,7 @@ type Stats struct {
 	Device string
 }
 
-// Stats describes the connection. It works after Close.
+// Stats describes the connection. It works after Close, though the QP's counts may be gone then.
 func (c *Conn) Stats() Stats {
 	s := c.stream.Stats()
 	return Stats{

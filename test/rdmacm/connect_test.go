@@ -196,7 +196,9 @@ func TestBadArguments(t *testing.T) {
 // The kernel would let such a listener take requests from every host.
 func TestLoopbackIsNoWildcard(t *testing.T) {
 	for _, address := range []string{"127.0.0.1:0", "127.0.1.1:0", "[::1]:0", "[::ffff:127.0.0.1]:0"} {
-		rig.Refused(t, rig.Err(rdmacm.Listen(t.Context(), address, rdmacm.Config{})), syscall.EADDRNOTAVAIL, "loopback")
+		err := rig.Err(rdmacm.Listen(t.Context(), address, rdmacm.Config{}))
+		rig.Refused(t, err, syscall.EADDRNOTAVAIL, "loopback")
+		assert.ErrorIs(t, err, uverbs.ErrNoDevice, "A server falls back to TCP on that.")
 	}
 }
 
