@@ -274,3 +274,24 @@ func TestAnIdlePeerSetsNoTimer(t *testing.T) {
 		assert.Zero(w.t, s.peer.Stats().Reconnects, "which a request would have caused")
 	})
 }
+
+func TestANewLaneWaitsForRoomOnABusyDevice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{t: t, fabric: uverbstest.New(t, uverbstest.Config{Seed: 1, FailOnLeaks: true})}
+		w.serverHost, w.clientHost = w.fabric.Host(serverAddrs[0]), w.fabric.HostWith(uverbstest.Device{
+			Ports: []uverbstest.Port{{Addrs: clientAddrs[:1]}}, Limits: uverbstest.Limits{MaxCQDepth: 63}})
+		w.start(transfer.Config{RequireRDMA: true})
+		s := w.store(4096)
+		w.fabric.Inject(uverbstest.Fault{Op: uverbs.OpWrite, Delay: time.Millisecond})
+		blocks := make([]transfer.Block, len(s.local))
+		for i := range blocks {
+			blocks[i] = transfer.Block{Local: s.memory.Section(i, 1), Offset: int64(i)}
+		}
+		busy := s.remote.StartWrite(blocks)
+
+		late := must(w.client.Dial(t.Context(), "server"))(t)
+		must(late.Open(t.Context(), "kv"))(t)
+		assert.Equal(t, 1, s.peer.Stats().Pending, "The new peer has had its turn before the write has ended.")
+		require.NoError(t, busy.Wait(t.Context()))
+	})
+}

@@ -30,6 +30,7 @@ type lane struct {
 
 	made       chan struct{} // It is closed when queuePair no longer changes.
 	offered    bool          // The peer has been asked for its end.
+	untried    bool          // It is connected, and its probe waits for room.
 	up, failed bool
 	room       int // requests
 	bytes      int // in flight
@@ -61,13 +62,13 @@ func (p *Peer) newLane(s *slot) {
 		defer e.mu.Unlock()
 		l.queuePair = q
 		close(l.made)
-		if err == nil && !l.failed {
-			err = l.probe(probe)
-		}
 		if err != nil {
 			l.fail(err)
-			p.schedule()
+		} else if !l.failed {
+			l.untried, l.room = true, l.qp.Config().SendDepth/l.local.stride
+			l.zeros = uverbs.NewRemote(probe.Addr, min(wire.ProbeSize, l.local.largest), uverbs.RemoteKey(probe.RKey))
 		}
+		p.schedule()
 	})
 }
 
@@ -91,18 +92,18 @@ func (l *lane) connect(s *session) (q *queuePair, probe wire.Key, err error) {
 	return q, probe, err
 }
 
-// probe tries the path, so that no operation waits on one that leads nowhere.
-func (l *lane) probe(key wire.Key) error {
-	if l.local.room == 0 {
-		return errors.New("the device is too busy for a new lane")
+// probe tries the path, so that no operation waits on one that leads nowhere. On a busy rail it waits for its turn.
+func (l *lane) probe() {
+	if !l.untried || !l.hasRoom() {
+		return
 	}
-	l.room = l.qp.Config().SendDepth / l.local.stride
+	l.untried = false
 	b, batch := l.newBurst(nil), l.begin()
-	size := min(wire.ProbeSize, l.local.largest)
-	l.zeros = uverbs.NewRemote(key.Addr, size, uverbs.RemoteKey(key.RKey))
-	batch.Read(b.id, l.zeros, 0, l.local.sink.Section(0, size))
+	batch.Read(b.id, l.zeros, 0, l.local.sink.Section(0, l.zeros.Len()))
 	b.requests, b.awaited = 1, 1
-	return l.commit(batch, b)
+	if err := l.commit(batch, b); err != nil {
+		l.fail(err)
+	}
 }
 
 func (l *lane) hasRoom() bool {

@@ -42,6 +42,11 @@ func (p *Peer) schedule() {
 		return
 	}
 	p.scheduling = true
+	for _, s := range p.slots {
+		if s.lane != nil {
+			s.lane.probe()
+		}
+	}
 	p.runQueue(&p.queue, func() bool { return true })
 	p.runQueue(&p.bulk, p.hasRoomForData)
 	if p.scheduling = false; p.session != nil && len(p.ops) > 0 {
