@@ -295,3 +295,16 @@ func TestANewLaneWaitsForRoomOnABusyDevice(t *testing.T) {
 		require.NoError(t, busy.Wait(t.Context()))
 	})
 }
+
+func TestAnEmptyWriteDoesNotNotifyOfALaterSegment(t *testing.T) {
+	inWorld(t, uverbstest.Config{Seed: 1}, transfer.Config{}, func(w *world) {
+		t, s := w.t, w.store(8)
+		require.NoError(t, s.remote.Write(t.Context(), nil, transfer.Notify(1)))
+		assert.EqualValues(t, 1, must(w.server.Receive(t.Context()))(t).Tag)
+
+		require.NoError(t, s.segment.Close())
+		must(w.server.Expose("kv", s.theirs, transfer.Read))(t)
+		assert.ErrorIs(t, s.remote.Write(t.Context(), nil, transfer.Notify(2)), transfer.ErrNoSegment)
+		assert.ErrorIs(t, errOf(w.server.Receive(w.within(time.Second))), context.DeadlineExceeded)
+	})
+}

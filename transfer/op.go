@@ -101,6 +101,8 @@ func (p *Peer) begin(op *Op) *Op {
 		op.todo = op.first[:]
 	} else if op.first[0] = (span{op.startOf(0), position{block: len(op.blocks)}}); !op.first[0].empty() {
 		op.todo = op.first[:]
+	} else if op.notify != (uverbs.Optional[uint64]{}) {
+		op.segment.checked = nil // A notification has only the name, and here no data shows whose that is now.
 	}
 	op.advance()
 	p.schedule()

@@ -92,7 +92,7 @@ func (p *Peer) step(op *Op) bool {
 	case opAtomic:
 		return p.usable(op) && !doubtful && s.sendAtomic(op)
 	case opMessage:
-		return s.sendChunk(op)
+		return (op.segment == nil || p.usable(op)) && s.sendChunk(op)
 	default:
 		return p.usable(op) && (op.kind == opRead || !doubtful) && p.stepData(op)
 	}
