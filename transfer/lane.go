@@ -146,13 +146,18 @@ func (l *lane) commit(batch uverbs.Batch, b *burst) error {
 	return batch.Commit()
 }
 
+// largest returns how many bytes a request may have. On iWARP no MTU is known.
+func (l *lane) largest(kind opKind) int {
+	if kind == opRead && l.slot.readsByMTU && l.endpoint.MTU > 0 {
+		return min(l.endpoint.MTU, l.local.largest)
+	}
+	return l.local.largest
+}
+
 // post sends the next burst of an operation. On RC only its last request is signalled.
 func (l *lane) post(op *Op, key wire.Key) {
 	r, b, batch := l.local, l.newBurst(op), l.begin()
-	most, largest := min(burstRequests, l.room, r.room), r.largest
-	if op.kind == opRead && l.slot.readsByMTU {
-		largest = l.endpoint.MTU
-	}
+	most, largest := min(burstRequests, l.room, r.room), l.largest(op.kind)
 	quiet := uverbs.Unsignaled
 	if r.Fabric == wire.EFA {
 		quiet = 0
