@@ -113,13 +113,19 @@ func (s *session) consumed(payload []byte) error {
 	return nil
 }
 
+func (s *session) checkMessage(size int) error {
+	if uint64(size) > s.hello.MaxMessage {
+		return invalidf("the message has %d bytes, and the peer's limit (MaxMessage) is %d", size, s.hello.MaxMessage)
+	}
+	return nil
+}
+
 // sendChunk sends the next piece of a message. Its position is in the operation's one span.
 func (s *session) sendChunk(op *Op) bool {
 	mail, size, at := &s.mail, len(op.message), &op.todo[0]
-	switch {
-	case uint64(size) > s.hello.MaxMessage:
-		op.cancel(invalidf("the message has %d bytes, and the peer's limit (MaxMessage) is %d", size,
-			s.hello.MaxMessage))
+	switch err := s.checkMessage(size); {
+	case err != nil:
+		op.cancel(err)
 		return false
 	case op.segment != nil && op.segment.engine != s.hello.Engine:
 		op.cancel(errGone)

@@ -35,10 +35,11 @@ type Op struct {
 	begun    bool // Some of it may have had an effect.
 	refusals int
 	err      error
-	queued   bool
-	next     *Op
 	grace    *time.Timer
 	finished bool
+
+	queue      *opQueue // that it waits in, if any
+	prev, next *Op
 }
 
 type opKind uint8
@@ -153,15 +154,13 @@ func (op *Op) blame(err error, fabric wire.Fabric) {
 func (op *Op) advance() {
 	switch {
 	case op.finished:
-	case op.err == nil && len(op.todo) > 0 && op.kind <= opWrite:
-		op.peer.bulk.push(op)
 	case op.err == nil && len(op.todo) > 0:
-		op.peer.queue.push(op)
+		op.peer.queueFor(op.kind).push(op)
 	case op.inFlight > 0:
 	case op.err == nil && op.kind == opWrite && op.notify != (uverbs.Optional[uint64]{}):
 		op.kind, op.blocks, op.first[0] = opMessage, nil, span{}
 		op.todo = op.first[:]
-		op.peer.queue.push(op)
+		op.peer.messages.push(op)
 	default:
 		op.finish()
 	}
@@ -208,6 +207,7 @@ func (op *Op) cancel(cause error) {
 	}
 	p := op.peer
 	op.err = cause
+	op.dequeue()
 	if p.session != nil {
 		p.session.abandon(op)
 	}

@@ -240,3 +240,34 @@ func TestOverRealSockets(t *testing.T) {
 	require.NoError(t, server.Close())
 	assert.ErrorIs(t, <-served, transfer.ErrClosed)
 }
+
+// Only the first of those that wait is looked at, which keeps the cost of each flat. That shows as their order.
+func TestWaitingMessagesAndAtomicsKeepTheirOrder(t *testing.T) {
+	inWorld(t, uverbstest.Config{Seed: 1}, transfer.Config{}, func(w *world) {
+		const callers = 200
+		w.server = w.engine(w.serverHost, transfer.Config{MaxMessage: 1})
+		t, s := w.t, w.store(8)
+		resume := w.cable().stall()
+		var all sync.WaitGroup
+		for i := range callers {
+			all.Go(func() { assert.NoError(t, s.peer.Send(t.Context(), []byte{byte(i)})) })
+			all.Go(func() {
+				old, err := s.remote.FetchAdd(t.Context(), 0, 1)
+				assert.NoError(t, err)
+				assert.EqualValues(t, i, old)
+			})
+			synctest.Wait()
+			require.ErrorIs(t, s.peer.Send(w.within(time.Microsecond), nil), context.DeadlineExceeded)
+		}
+		resume()
+		synctest.Wait()
+		require.ErrorIs(t, s.peer.Send(w.within(time.Second), make([]byte, 2)), uverbs.ErrInvalid, "It does not wait.")
+		for i := 0; i < callers; {
+			if m := must(w.server.Receive(t.Context()))(t); len(m.Data) > 0 {
+				assert.EqualValues(t, i, m.Data[0])
+				i++
+			}
+		}
+		all.Wait()
+	})
+}

@@ -30,9 +30,10 @@ type Peer struct {
 
 	ops map[*Op]struct{} // that are not done
 
-	// Those that have something to send wait in one of these: reads and writes in bulk, and the rest in queue.
-	queue, bulk opQueue
-	scheduling  bool
+	// Those that have something to send wait in one of these: reads and writes in bulk, and those of Open and Settle
+	// in queue.
+	queue, bulk, atomics, messages opQueue
+	scheduling, messagesTurn       bool
 
 	wantsLanes bool // A segment was opened.
 	slots      []*slot
@@ -197,7 +198,6 @@ func (p *Peer) end(cause error) {
 	if p.mending != nil {
 		p.mending.Stop()
 	}
-	p.queue, p.bulk = opQueue{}, opQueue{}
 	p.target.leave(p)
 }
 

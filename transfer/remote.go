@@ -182,6 +182,8 @@ func (op *Op) check() error {
 	s := op.segment
 	needs := [opSettle + 1]Rights{opRead: Read, opWrite: Write, opAtomic: ReadWrite}[op.kind]
 	switch {
+	case op.kind == opMessage && op.peer.session != nil:
+		return op.peer.session.checkMessage(len(op.message))
 	case needs == 0:
 		return nil
 	case s.err != nil:

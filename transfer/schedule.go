@@ -13,11 +13,12 @@ type opQueue struct {
 	len        int
 }
 
+// push leaves an operation that is queued where it is.
 func (q *opQueue) push(op *Op) {
-	if op.queued {
+	if op.queue != nil {
 		return
 	}
-	if op.queued = true; q.tail == nil {
+	if op.queue, op.prev = q, q.tail; q.tail == nil {
 		q.head = op
 	} else {
 		q.tail.next = op
@@ -26,14 +27,36 @@ func (q *opQueue) push(op *Op) {
 	q.len++
 }
 
-func (q *opQueue) pop() *Op {
-	op := q.head
-	if q.head = op.next; q.head == nil {
-		q.tail = nil
+// dequeue takes the operation out of its queue, if it is in one.
+func (op *Op) dequeue() {
+	q := op.queue
+	if q == nil {
+		return
 	}
-	op.next, op.queued = nil, false
+	if op.prev == nil {
+		q.head = op.next
+	} else {
+		op.prev.next = op.next
+	}
+	if op.next == nil {
+		q.tail = op.prev
+	} else {
+		op.next.prev = op.prev
+	}
+	op.queue, op.prev, op.next = nil, nil, nil
 	q.len--
-	return op
+}
+
+func (p *Peer) queueFor(kind opKind) *opQueue {
+	switch kind {
+	case opRead, opWrite:
+		return &p.bulk
+	case opAtomic:
+		return &p.atomics
+	case opMessage:
+		return &p.messages
+	}
+	return &p.queue
 }
 
 // schedule sends all that can be sent, a piece of each operation in turn. It follows whatever may have made room.
@@ -48,6 +71,7 @@ func (p *Peer) schedule() {
 		}
 	}
 	p.runQueue(&p.queue, func() bool { return true })
+	p.runCalls()
 	p.runQueue(&p.bulk, p.hasRoomForData)
 	if p.scheduling = false; p.session != nil && len(p.ops) > 0 {
 		p.mend()
@@ -57,16 +81,34 @@ func (p *Peer) schedule() {
 // runQueue ends when a whole round has sent nothing. Asking for room first keeps a long queue from being walked in
 // vain.
 func (p *Peer) runQueue(q *opQueue, hasRoom func() bool) {
-	for idle := 0; idle < q.len && (q.head.err != nil || hasRoom()); {
-		op := q.pop()
-		if op.err != nil || op.finished {
-			continue
-		}
+	for idle := 0; idle < q.len && hasRoom(); {
+		op := q.head
+		op.dequeue()
 		if idle++; p.session != nil && p.step(op) {
 			idle = 0
 		}
-		if op.advance(); !op.queued {
+		if op.advance(); op.queue == nil {
 			idle = 0
+		}
+	}
+}
+
+// runCalls sends atomics and messages in turn. It looks only at the first of each, since those behind it would mostly
+// wait for the same thing, and there may be very many.
+func (p *Peer) runCalls() {
+	for idle := 0; idle < 2 && p.session != nil && p.session.hasRoom(); {
+		op := p.atomics.head
+		if p.messagesTurn = !p.messagesTurn; p.messagesTurn {
+			op = p.messages.head
+		}
+		if idle++; op == nil {
+			continue
+		}
+		if p.step(op) || op.err != nil {
+			idle = 0
+		}
+		if len(op.todo) == 0 {
+			op.dequeue()
 		}
 	}
 }
