@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -231,7 +232,8 @@ func TestHistoriesAgreeWithAModel(t *testing.T) {
 
 func TestHistoriesFailWithoutFencing(t *testing.T) {
 	var violation error
-	for seed := uint64(1); violation == nil && seed < 500; seed++ {
+	// A late atomic may show first, and says nothing of writes.
+	for seed := uint64(1); !strings.Contains(fmt.Sprint(violation), "a cell holds write") && seed < 500; seed++ {
 		violation = history(t, seed, misdirect)
 	}
 	assert.ErrorContains(t, violation, "a cell holds write")
