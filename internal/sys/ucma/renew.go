@@ -44,6 +44,7 @@ func (c *channel) listenAgain(id *ID) error {
 
 // A failover deletes the bond's GIDs and adds them again, in the background (netdevice_event in core/roce_gid_mgmt.c).
 // Until that is done, no device has the address, or the old one does.
+// Only the first pause guards against the latter.
 const (
 	failoverPause    = 50 * time.Millisecond
 	failoverPatience = 10 * time.Second
@@ -56,13 +57,14 @@ func (id *ID) follow(local netip.AddrPort) {
 		err := id.command(context.Background(), func(c *channel) error {
 			return c.replace(id, local, func() error { return c.listen(id) })
 		})
+		absent := errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EADDRNOTAVAIL)
 		switch {
 		case err == nil:
 			if id.spec.FailedOver != nil {
 				id.spec.FailedOver(local)
 			}
 			return
-		case !errors.Is(err, syscall.ENODEV) || id.Err() != nil || time.Now().After(deadline):
+		case !absent || id.Err() != nil || time.Now().After(deadline):
 			_ = id.lose(local, err) // The ID itself reports this.
 			return
 		}
